@@ -53,8 +53,8 @@ class Client:
                 results[answer["id"]] = answer["result"]
         return [results[number] for number in range(len(requests))]
 
-    def call_each(self, tool: str, sandboxes: list[str], **arguments: object) -> list[Any]:
-        calls = [
+    def call_each(self, tool: str, sandboxes: list[str], **arguments: Any) -> list[Any]:
+        calls: list[dict[str, Any]] = [
             {"name": tool, "arguments": {"sandbox_id": each, **arguments}} for each in sandboxes
         ]
         results = self.exchange("tools/call", calls)

@@ -422,9 +422,19 @@ int launch_make_writable(const struct launch_spec *spec, struct launched *launch
         return fail(err, ERR_UNAVAILABLE,
                     "The system is read-only, because the server could not mount an overlay. "
                     "`sandpit doctor` says what that needs.");
-    if (launched->image_rootfs)
-        return check_image_owner(launched->image_rootfs, shifted, err);
-    struct late_layers late = { spec, launched->plan, shifted, launched->pidfd };
+    const struct image_rootfs *image = launched->image_rootfs;
+    struct late_layers late = { spec,
+                                launched->plan,
+                                shifted,
+                                launched->pidfd,
+                                image ? image->root : launched->views.root.path,
+                                image };
+    if ((image && check_image_owner(image, shifted, err) < 0) ||
+        (!launched->has_service_data && late_layers_mount_service_data(&late, err) < 0))
+        return -1;
+    launched->has_service_data = true;
+    if (image)
+        return 0;
     if (!launched->has_late_layers && late_layers_mount(&late, &launched->skeleton, err) < 0)
         return -1;
     launched->has_late_layers = true;

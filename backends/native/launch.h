@@ -15,7 +15,7 @@ struct launched {
     struct views views;     /* the caller closes these and `skeleton`, after a failure too */
     struct view skeleton;
     const struct mount_plan *plan; /* the common part */
-    bool has_overlays, has_late_layers;
+    bool has_overlays, has_late_layers, has_service_data;
     struct image_rootfs
         *image_rootfs; /* NULL without an image; the caller frees it, after a failure too */
 };

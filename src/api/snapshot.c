@@ -94,11 +94,12 @@ static void finish(struct snapshot_call *call, const struct error *err)
 static void ask_guest(struct snapshot_call *call, const char *op, const char *id, reply_cb *done)
 {
     sandbox_request(call->op->box,
-                    &(struct request_spec){ .op = op,
-                                            .args = json_pack("{s:s, s:b}", "snapshot", id, "for_fork", !call->name),
-                                            .timeout_ms = IMAGE_TIMEOUT_MS,
-                                            .done = done,
-                                            .ctx = call });
+                    &(struct request_spec){
+                        .op = op,
+                        .args = json_pack("{s:s, s:b}", "snapshot", id, "for_fork", !call->name),
+                        .timeout_ms = IMAGE_TIMEOUT_MS,
+                        .done = done,
+                        .ctx = call });
 }
 
 static void on_locked(void *ctx, const struct error *err)

@@ -1,5 +1,6 @@
 /* The archive format: a file or a directory tree as a stream of records. docs/wire.md describes
- * it. Sandboxes' saved files and old snapshots are stored in this format, so a change needs a new ARCHIVE_VERSION.
+ * it. Sandboxes' saved files and old snapshots are stored in this format, so a change needs a new
+ * ARCHIVE_VERSION.
  *
  * Names are single path components, and directories nest, so no record can name a path outside
  * the tree. */

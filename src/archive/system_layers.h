@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 
+#define SERVICE_DATA "/var/lib"
 #define PACKAGE_DATABASE "/var/lib/dpkg"
 #define LIBRARY_CACHE "/etc/ld.so.cache"
 
@@ -12,11 +13,12 @@
 #define UPPER_SUFFIX ".changes"
 #define WORK_SUFFIX ".work"
 #define ROOT_LAYER "root"
+#define SERVICE_DATA_LAYER "var-lib"
 
 #define OPAQUE_ATTRIBUTE "user.overlay.opaque"
 
 /* A directory comes before those below it. */
-#define LAYER_COUNT 6
+#define LAYER_COUNT 7
 extern const struct system_layer {
     const char *path, *name;
     bool is_eager;

@@ -157,8 +157,9 @@ static void on_channel_opened(void *ctx, struct channel *channel, const char *he
         channel_abort(channel, &err);
 }
 
-/* New code waits while its interpreter saves the state that the previous cell left, or gets back its
- * variables after a stop. A snapshot waits for that state too, and for changes to the system. */
+/* New code waits while its interpreter saves the state that the previous cell left, or gets back
+ * its variables after a stop. A snapshot waits for that state too, and for changes to the system.
+ */
 static bool must_wait(const struct request *request)
 {
     bool freezes = request->op->handler == op_freeze && json_get_flag(request->args, "frozen") &&

@@ -19,7 +19,8 @@ static char *path_of(const char *principal, const char *id)
 
 int packs_create(int dir, const char *path, const char *name)
 {
-    auto_fd int made = mkdirat(dir, path, 0700) < 0 ? -1 : open_locked_directory(dir, path, LOCK_SH);
+    auto_fd int made =
+        mkdirat(dir, path, 0700) < 0 ? -1 : open_locked_directory(dir, path, LOCK_SH);
     return made < 0 || (name && symlinkat(name, made, NAME_LINK) < 0) ? -1 : take_fd(&made);
 }
 

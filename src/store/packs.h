@@ -1,10 +1,11 @@
-/* The data of snapshots. Each save writes one pack, a file that never changes, with whatever earlier
- * packs lack. A snapshot has a directory, packs/PRINCIPAL/ID, with a hard link to each pack that it
- * needs. So deleting one never affects another, and a pack's space is freed with its last link.
+/* The data of snapshots. Each save writes one pack, a file that never changes, with whatever
+ * earlier packs lack. A snapshot has a directory, packs/PRINCIPAL/ID, with a hard link to each pack
+ * that it needs. So deleting one never affects another, and a pack's space is freed with its last
+ * link.
  *
  * Whoever uses a directory holds a shared lock on it. It is removed once it is unlocked and no
- * manifest in snapshots/ names it. A fork's snapshot has no manifest there, so it lasts only as long
- * as the lock. */
+ * manifest in snapshots/ names it. A fork's snapshot has no manifest there, so it lasts only as
+ * long as the lock. */
 #pragma once
 
 #include "store/store.h"

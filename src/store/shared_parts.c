@@ -25,7 +25,8 @@ int shared_part_use(const struct store *store, const char *principal, const char
     auto_free char *path = relative_path(principal, key);
     auto_free char *reference = xasprintf(REFERENCE_PREFIX "%s", key);
     auto_fd int lock = open_locked_directory(store->root, path, LOCK_SH);
-    return lock < 0 || (mknodat(user, reference, S_IFREG | 0600, 0) < 0 && errno != EEXIST) ? -1 : 0;
+    return lock < 0 || (mknodat(user, reference, S_IFREG | 0600, 0) < 0 && errno != EEXIST) ? -1
+                                                                                            : 0;
 }
 
 int shared_part_stage(const struct store *store, const char *principal, const char *id, int dir,

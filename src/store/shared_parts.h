@@ -1,5 +1,5 @@
-/* The read-only directories that the children of a snapshot share (archive/system_layers.h). Each is
- * shared/PRINCIPAL/KEY, and never changes.
+/* The read-only directories that the children of a snapshot share (archive/system_layers.h). Each
+ * is shared/PRINCIPAL/KEY, and never changes.
  *
  * A sandbox or a snapshot that uses one has an empty file for it in its own directory. A part that
  * nothing refers to any more is removed. */

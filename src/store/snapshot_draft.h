@@ -1,12 +1,13 @@
-/* A snapshot, or a sandbox's saved files, while it is being written. snapshots.h has the formats. */
+/* A snapshot, or a sandbox's saved files, while it is being written. snapshots.h has the formats.
+ */
 #pragma once
 
 #include "store/snapshots.h"
 
 struct snapshot_draft;
 
-/* Write the new pack or the archive to the draft's descriptor, then commit or abandon it. A snapshot
- * without a name lasts only while it is open. */
+/* Write the new pack or the archive to the draft's descriptor, then commit or abandon it. A
+ * snapshot without a name lasts only while it is open. */
 struct snapshot_draft *snapshot_begin(const struct store *store, const struct sandbox_dir *dir,
                                       const char *name, const char *id, struct error *err);
 struct snapshot_draft *saved_files_begin(const struct store *store, const char *sandbox_id,

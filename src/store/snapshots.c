@@ -20,7 +20,8 @@ static bool add_details(json_t *manifest, const char *bytes, size_t length)
         return false;
     json_auto_t *details =
         json_parse_object(bytes + SNAPSHOT_MANIFEST_SIZE, length - SNAPSHOT_MANIFEST_SIZE);
-    return json_get_string(details, "top", NULL) && json_object_update_missing(manifest, details) == 0;
+    return json_get_string(details, "top", NULL) &&
+           json_object_update_missing(manifest, details) == 0;
 }
 
 json_t *snapshot_parse_manifest(const char *bytes, size_t length, uint64_t size, const char *name,
@@ -188,7 +189,8 @@ void snapshot_remember(const struct snapshot *snapshot, struct sandbox_metadata 
 {
     json_auto_t *earlier = metadata->recent_snapshots;
     json_t *recent = metadata->recent_snapshots = json_pack("[s]", snapshot_id(snapshot));
-    for (size_t i = 0; i < json_array_size(earlier) && json_array_size(recent) < MAX_REMEMBERED; i++) {
+    for (size_t i = 0; i < json_array_size(earlier) && json_array_size(recent) < MAX_REMEMBERED;
+         i++) {
         const char *id = json_string_value(json_array_get(earlier, i)) ?: "";
         auto_fd int packs = id_is_valid(id, "") && !streq(id, snapshot_id(snapshot))
                                 ? packs_open(snapshot->store, snapshot->principal, id)
@@ -232,8 +234,7 @@ static json_t *describe(int dir, const char *principal, const char *name)
     json_t *entry = json_pack("{s:s, s:s, s:O*}", "name", name, "principal", principal,
                               "sandbox_id", json_object_get(manifest, "sandbox_id"));
     json_object_set(entry, "id", json_object_get(manifest, "id"));
-    json_set_count(entry, "bytes",
-                   json_get_count(manifest, "bytes", (uint64_t)status.st_size));
+    json_set_count(entry, "bytes", json_get_count(manifest, "bytes", (uint64_t)status.st_size));
     json_set_count(entry, "idle_ms", ms_since(timespec_to_ms(status.st_mtim)));
     if (manifest)
         json_set_count(entry, "created_at", json_get_count(manifest, "created_at", 0));

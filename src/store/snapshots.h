@@ -5,8 +5,8 @@
  *   version 1   one archive with all the files
  *   version 2   more JSON, with references into the snapshot's packs (packs.h)
  *
- * Snapshots are saved as version 2. The files that sandbox/files/file_sync.h keeps for a sandbox are
- * an archive in a file of version 1.
+ * Snapshots are saved as version 2. The files that sandbox/files/file_sync.h keeps for a sandbox
+ * are an archive in a file of version 1.
  *
  * Either is first written as a draft in its sandbox's directory. It is synced before it is renamed
  * over the old one, so that a power cut leaves one of the two complete. */
@@ -31,7 +31,7 @@ struct snapshot {
     const struct store *store;
     char *principal;
     json_t *manifest;
-    int fd;          /* its directory of packs, or its archive */
+    int fd; /* its directory of packs, or its archive */
     bool has_packs;
     bool is_touched; /* a pack has been written to since it was saved */
     bool is_unnamed;

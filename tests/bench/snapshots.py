@@ -31,7 +31,9 @@ def bench_snapshots(rig):
     def save():
         server.call("snapshot", action="delete", name="a", sandbox_id=source)
         time.sleep(1)  # what is deleted goes after the answer
-        server.bash("rm -f /var/log/sandpit/snapshot-*", sandbox_id=source)
+        server.bash(
+            "find . -type f -exec touch -c {} +", sandbox_id=source
+        )  # so each is read again
         return timed_after_sync(server.call, "snapshot", name="a", sandbox_id=source)
 
     def restore():

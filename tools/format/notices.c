@@ -63,8 +63,7 @@ char *notice_describe_restore(const char *snapshot, enum rollback_outcome outcom
             "Python's cell was ended, and its variables went back to an earlier call's.",
         [ROLLBACK_LOST] = "Python's variables were lost, and the next call starts afresh.",
     };
-    return xasprintf("Restored the files from snapshot '%s'. %s", snapshot,
-                     variables[outcome]);
+    return xasprintf("Restored the files from snapshot '%s'. %s", snapshot, variables[outcome]);
 }
 
 /* The note is `before`, the places, and then `after`. */

@@ -10,11 +10,17 @@ struct late_layers {
     const struct launch_spec *spec;
     const struct mount_plan *plan; /* the one that the sandbox was launched with */
     bool shifted;
-    int pidfd; /* the guest agent's */
+    int pidfd;              /* the guest agent's */
+    const char *root_lower; /* the view or the image below the root overlay */
+    bool is_image;
 };
 
 /* Whether an earlier run of the sandbox had them. */
 bool late_layers_exist(int files, const struct mount_plan *plan);
+
+/* The other overlays ignore fsync, which spares every stop a sync of the host's file system. So
+ * SERVICE_DATA, where databases live, gets one of its own that does not. Blocks. */
+int late_layers_mount_service_data(const struct late_layers *late, struct error *err);
 
 /* Blocks. Keep `skeleton` open while the sandbox runs. */
 int late_layers_mount(const struct late_layers *late, struct view *skeleton, struct error *err);

@@ -41,7 +41,8 @@ void layers_clean_up(const char *files_path)
     auto_fd int files = open(files_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     remove_work_directory(files, ROOT_LAYER);
     remove_work_directory(files, HOME_LAYER);
-    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++)
+    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT;
+         layer++)
         remove_work_directory(files, layer->name);
 }
 
@@ -64,6 +65,20 @@ bool layer_exists(int files, const char *name)
 {
     auto_free char *upper = xasprintf("%s" UPPER_SUFFIX, name);
     return faccessat(files, upper, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+static int move_service_data(int files, const char *unused)
+{
+    auto_fd int parent = open_below(files, ROOT "/var"), own = open_below(parent, "lib");
+    return own >= 0 && renameat(parent, "lib", files, SERVICE_DATA_LAYER UPPER_SUFFIX) < 0;
+}
+
+int layers_split_service_data(int files, bool shifted)
+{
+    if (!layer_exists(files, SERVICE_DATA_LAYER) && move_service_data(files, NULL) != 0 &&
+        subids_run(move_service_data, files, NULL, NULL) != 0)
+        return -1;
+    return layer_make_directories(files, SERVICE_DATA_LAYER, shifted);
 }
 
 /* Release 0.1.0 mounted these from the host, and left their mount points among the sandbox's files:
@@ -169,25 +184,32 @@ static char *unused_destination(int files)
 }
 
 /* Accounts stay, because the files that are kept belong to their ids. An image has the layers'
- * directories in its root layer. */
+ * directories in its root layer, or with the service data. */
 static enum stale_outcome set_aside(int files, bool shifted)
 {
     auto_fd int etc = open_below(files, ROOT "/etc");
     unlinkat(etc, basename(LIBRARY_CACHE), 0);
     auto_free char *destination = unused_destination(files);
     bool has_moved = false;
-    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++) {
+    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT;
+         layer++) {
         if (layer->when_stale == LAYER_KEPT)
             continue;
         auto_free char *own = xasprintf("%s" UPPER_SUFFIX, layer->name);
         auto_free char *in_root = xasprintf(ROOT "%s", layer->path);
         auto_free char *to =
             layer->when_stale == LAYER_DELETED ? NULL : xasprintf("%s%s", destination, layer->path);
-        int first = move_entries(files, own, to, shifted);
-        int second = first < 0 ? -1 : move_entries(files, in_root, to, shifted);
-        if (second < 0)
-            return STALE_FAILED;
-        has_moved |= first || second;
+        const char *places[] = { own, in_root,
+                                 streq(layer->path, PACKAGE_DATABASE)
+                                     ? SERVICE_DATA_LAYER UPPER_SUFFIX "/dpkg"
+                                     : NULL,
+                                 NULL };
+        for (const char **from = places; *from; from++) {
+            int moved = move_entries(files, *from, to, shifted);
+            if (moved < 0)
+                return STALE_FAILED;
+            has_moved |= moved;
+        }
     }
     return has_moved ? STALE_SET_ASIDE : STALE_NOTHING;
 }

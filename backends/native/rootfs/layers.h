@@ -2,8 +2,9 @@
  * its files. Nothing ever reaches the host's.
  *
  * - The root directory, with /etc and /var, is an overlay of root_view.h or of an image.
- * - The host's directories in `system_layers` start as read-only mounts. At the first use of sudo or apt,
- *   late_layers.h mounts an overlay on each.
+ * - The host's directories in `system_layers` start as read-only mounts. At the first use of sudo
+ * or apt, late_layers.h mounts an overlay on each.
+ * - /var/lib gets an overlay of its own at the same time.
  * - Under a root server, code writes to /usr without asking, so overlay.h mounts the layers that
  *   are marked `is_eager` at the launch.
  * - A snapshot's child may have shared packages as further lower layers, and then an overlay on its
@@ -27,6 +28,9 @@ bool layer_is_read_only(const struct system_layer *layer, const struct mount_pla
 int layer_make_directories(int files, const char *name, bool shifted);
 int layer_make_work_directory(int files, const char *name, bool shifted);
 bool layer_exists(int files, const char *name);
+
+/* The same for SERVICE_DATA_LAYER, which takes over what the root layer has there. */
+int layers_split_service_data(int files, bool shifted);
 
 /* After a stop, removes the work directories, which even their owner could not delete with rm -r.
  */

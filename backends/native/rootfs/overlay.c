@@ -47,14 +47,16 @@ bool overlay_has_mount_below(const char *directory)
 
 void overlay_plan(struct mount_plan *overlay_plan, const struct mount_plan *plain)
 {
-    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++)
+    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT;
+         layer++)
         if (layer->is_eager &&
             (!layer_is_read_only(layer, plain) || overlay_has_mount_below(layer->path)))
             return;
 
     for (size_t i = 0; i < plain->count; i++) {
         struct mount_entry entry = plain->entries[i];
-        for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++)
+        for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT;
+             layer++)
             if (layer->is_eager && streq(layer->path, entry.path))
                 entry = (struct mount_entry){ ENTRY_OVERLAY, layer->path, layer->name, false };
         mount_plan_append(overlay_plan, entry);
@@ -149,7 +151,8 @@ int overlay_create(const struct overlay_sources *sources, const char *name, cons
 {
     auto_fd int system = open_shared_layer(sources, PACKAGES_SYSTEM, path);
     auto_fd int portable = open_shared_layer(sources, PACKAGES_PORTABLE, path);
-    return mount_layers(sources, name, true, (int[]){ system, portable, top, bottom });
+    return mount_layers(sources, name, !streq(name, SERVICE_DATA_LAYER),
+                        (int[]){ system, portable, top, bottom });
 }
 
 /* Databases live in the home directory, so fsync must work there. */

@@ -101,7 +101,8 @@ static void build(struct view_builder *builder, const void *ctx)
 {
     struct walk walk = *(const struct walk *)ctx;
     walk.builder = builder;
-    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++) {
+    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT;
+         layer++) {
         const char *name;
         if (!layer_is_read_only(layer, walk.plan))
             continue;
@@ -115,7 +116,8 @@ int skeleton_open(struct view *view, const char *state_dir, const struct mount_p
                   bool shifted)
 {
     uint64_t variant = 0;
-    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++)
+    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT;
+         layer++)
         variant = view_stamp_number(variant + 1, layer_is_read_only(layer, plan));
     for (size_t i = 0; i < plan->count; i++)
         if (plan->entries[i].kind == ENTRY_HIDDEN || plan->entries[i].kind == ENTRY_DEVICE)

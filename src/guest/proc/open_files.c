@@ -196,7 +196,8 @@ static void find_data_directory(pid_t pid, struct open_files *list)
 {
     char path[PATH_MAX];
     read_working_directory(pid, path);
-    if (!is_in_snapshots(path) || streq(path, guest.workspace) || streq(path, GUEST_HOME) || streq(path, "/"))
+    if (!is_in_snapshots(path) || streq(path, guest.workspace) || streq(path, GUEST_HOME) ||
+        streq(path, "/"))
         return;
     if (access(path, F_OK) < 0 || has_pid_file(pid, path))
         add_if_in_snapshots(

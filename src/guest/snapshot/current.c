@@ -11,7 +11,10 @@
 #include "guest/tree/scan.h"
 #include "os/fd.h"
 
-/* Among the logs, because some backends keep nothing else across a stop. */
+/* It is in `files`, since code that could forge it could hide changes from a restore. A container
+ * or a machine may not keep that directory across a stop, so its logs get a copy with only the
+ * objects.
+ */
 #define INDEX "snapshot-1.index"
 
 static int lock = -1;
@@ -26,15 +29,17 @@ void current_begin(struct current *current)
 {
     lock = openat(places_files(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     flock(lock, LOCK_EX);
-    auto_fd int logs = open_logs();
-    current->index = index_read(logs, INDEX);
+    current->index = index_read(places_files(), INDEX);
+    auto_fd int logs = system_is_mirrored() && current->index->count == 0 ? open_logs() : -1;
+    index_read(logs, INDEX);
 }
 
 void current_end(const struct current *current)
 {
-    auto_fd int logs = open_logs();
-    if (current->tree && index_write(logs, INDEX, current->index) < 0)
-        unlinkat(logs, INDEX, 0);
+    auto_fd int logs = system_is_mirrored() && current->tree ? open_logs() : -1;
+    index_write(logs, INDEX, node_copy_empty(current->index));
+    if (current->tree)
+        index_write(places_files(), INDEX, current->index);
     closep(&lock);
 }
 
@@ -101,8 +106,8 @@ static int scan_layer(struct current *current, const char *name, struct node **t
     return scan(current, upper, (struct scan_spec){ .is_layer = true }, tree, err);
 }
 
-/* Importing the base system's Python modules as root writes their bytecode, which is no change worth
- * restoring. Returns NULL if the directory has nothing else. */
+/* Importing the base system's Python modules as root writes their bytecode, which is no change
+ * worth restoring. Returns NULL if the directory has nothing else. */
 static struct node *without_stray_bytecode(struct node *directory)
 {
     if (streq(directory->name, "__pycache__"))

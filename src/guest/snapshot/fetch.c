@@ -43,7 +43,8 @@ static int fail_as_damaged(struct error *err)
 
 static void append_range(struct buffer *ranges, const struct location *location)
 {
-    struct pack_range *last = ranges->length > 0 ? (void *)(ranges->data + ranges->length - sizeof *last) : NULL;
+    struct pack_range *last =
+        ranges->length > 0 ? (void *)(ranges->data + ranges->length - sizeof *last) : NULL;
     if (last && last->offset + last->length == location->offset &&
         memcmp(last->pack, location->pack, PACK_ID_LENGTH) == 0) {
         last->length += location->length;

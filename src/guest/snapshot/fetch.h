@@ -15,7 +15,8 @@ bool fetch_found_damage(void);
 
 /* Fills in a directory that has only its `listing`, and everything below it. Where `known`, which
  * may be NULL, has the same listing at the same path, its nodes are used instead. An entry at the
- * top that is called `skipped` is left out. Fails if the tree would take more than `limit` bytes. */
+ * top that is called `skipped` is left out. Fails if the tree would take more than `limit` bytes.
+ */
 int fetch_tree(struct node *top, struct node *known, const char *skipped, uint64_t limit,
                struct error *err);
 

@@ -67,7 +67,8 @@ static struct node *set_read_only_aside(struct node *system, struct node **aside
         return NULL;
     }
     struct node *read_only = node_copy_empty(system);
-    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++)
+    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT;
+         layer++)
         if (!system_is_mirrored() && !places_has_overlay(layer) &&
             has_files(node_find(system, layer->path + 1)) && is_mount_point(AT_FDCWD, layer->path))
             move_paths(system, read_only, &(const char *){ layer->path + 1 }, 1);

@@ -23,10 +23,29 @@ static const struct {
 } shared_paths[] = {
     { PACKAGES_HOME,
       TOP_HOME,
-      { ".local/lib", ".local/bin", ".local/pipx", ".local/share/gem", ".local/share/pipx",
-        ".local/share/pnpm", ".local/share/uv", ".local/share/virtualenvs", ".cache", ".npm",
-        ".cargo", ".rustup", ".gem", ".gradle", ".m2/repository", ".conda", ".nvm", ".pyenv", ".venv",
-        "go/pkg", "micromamba", "miniforge3", "R" } },
+      { ".local/lib",
+        ".local/bin",
+        ".local/pipx",
+        ".local/share/gem",
+        ".local/share/pipx",
+        ".local/share/pnpm",
+        ".local/share/uv",
+        ".local/share/virtualenvs",
+        ".cache",
+        ".npm",
+        ".cargo",
+        ".rustup",
+        ".gem",
+        ".gradle",
+        ".m2/repository",
+        ".conda",
+        ".nvm",
+        ".pyenv",
+        ".venv",
+        "go/pkg",
+        "micromamba",
+        "miniforge3",
+        "R" } },
     { PACKAGES_SYSTEM,
       TOP_SYSTEM,
       { "usr", "etc/alternatives", "var/cache", "var/lib/apt", "var/lib/dpkg" } },
@@ -125,11 +144,13 @@ static void find_hidden(struct node *original, int dir, const struct node *layer
         const struct node *above = layer->children[i];
         bool is_merged = S_ISDIR(above->mode) && !above->is_opaque;
         auto_fd int below =
-            is_merged ? openat(dir, above->name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
+            is_merged ? openat(dir, above->name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+                      : -1;
         struct node *hidden = below >= 0 ? node_new(above->name, S_IFDIR | 0755) : NULL;
         struct error ignored;
         if (!hidden)
-            scan_tree(&(struct scan_spec){ .directory = dir, .name = above->name }, &hidden, &ignored);
+            scan_tree(&(struct scan_spec){ .directory = dir, .name = above->name }, &hidden,
+                      &ignored);
         if (!hidden)
             continue;
         hidden->parent = original;
@@ -193,7 +214,8 @@ int sharing_extract(const json_t *args, struct error *err)
 {
     for (size_t i = 0; i < SHARED_PARTS; i++) {
         objects_clear();
-        if (json_object_get(args, shared_part_names[i]) && extract((enum shared_part)i, args, err) < 0)
+        if (json_object_get(args, shared_part_names[i]) &&
+            extract((enum shared_part)i, args, err) < 0)
             return -1;
     }
     auto_dir DIR *files = open_listing(places_files(), ".");

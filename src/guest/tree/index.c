@@ -1,5 +1,5 @@
 /* The file is a header, the objects, and then each node in preorder: an entry (listing.h), a stamp,
- * and a regular file's chunks. Code can tamper with the file, so it is parsed as hostile. */
+ * and a regular file's chunks. Code can tamper with some copies, so it is parsed as hostile. */
 #include "guest/tree/index.h"
 
 #include <sys/mman.h>

@@ -95,7 +95,8 @@ static bool append_child(struct buffer *out, const struct node *node)
         return node->has_listing && append_reference(out, node->listing);
     if (!S_ISREG(node->mode))
         return true;
-    for (const struct file_chunk *chunk = node->chunks; chunk < node->chunks + node->count; chunk++) {
+    for (const struct file_chunk *chunk = node->chunks; chunk < node->chunks + node->count;
+         chunk++) {
         buffer_append(out, &(uint64_t){ chunk->offset }, sizeof(uint64_t));
         if (!append_reference(out, chunk->content))
             return false;
@@ -161,7 +162,8 @@ static bool parse_chunks(struct cursor *cursor, struct node *file, uint32_t coun
         end = stored->offset + stored->reference.content.size;
         if (end > file->size)
             return false;
-        file->chunks[file->count++] = (struct file_chunk){ stored->offset, stored->reference.content };
+        file->chunks[file->count++] =
+            (struct file_chunk){ stored->offset, stored->reference.content };
     }
     return true;
 }

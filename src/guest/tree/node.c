@@ -221,8 +221,8 @@ bool node_next_pair(struct node_pairs *pairs, struct node **first, struct node *
         if (node_is_directory(pairs->directories[i]) &&
             pairs->next[i] < pairs->directories[i]->count)
             heads[i] = pairs->directories[i]->children[pairs->next[i]];
-    int order = heads[0] && heads[1] && heads[0] != heads[1] ? strcmp(heads[0]->name, heads[1]->name)
-                                                             : 0;
+    int order =
+        heads[0] && heads[1] && heads[0] != heads[1] ? strcmp(heads[0]->name, heads[1]->name) : 0;
     if ((*first = order <= 0 ? heads[0] : NULL))
         pairs->next[0]++;
     if ((*second = order >= 0 ? heads[1] : NULL))

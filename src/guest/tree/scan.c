@@ -370,9 +370,9 @@ int scan_chunks(struct node *file)
             return -1;
         size_t length = MIN((size_t)count, file->size - (uint64_t)ranges.offset);
         if (length > 0)
-            buffer_append(&chunks,
-                          &(struct file_chunk){ (uint64_t)ranges.offset, content_of(bytes, length) },
-                          sizeof(struct file_chunk));
+            buffer_append(
+                &chunks, &(struct file_chunk){ (uint64_t)ranges.offset, content_of(bytes, length) },
+                sizeof(struct file_chunk));
     }
     file->chunks = memcpy(node_alloc(chunks.length), buffer_text(&chunks), chunks.length);
     file->count = (uint32_t)(chunks.length / sizeof(struct file_chunk));

@@ -72,6 +72,19 @@ def test_a_replaced_file_survives_a_power_cut(disk, serve):
     assert serve().output("grep . $(ls -A)", sandbox_id="work") == "edited:new\nwritten:new\n"
 
 
+@pytest.mark.users("root")
+def test_fsync_keeps_a_services_data_through_a_power_cut(disk, serve):
+    server = serve()
+    server.call("create_sandbox", name="work")
+    server.output("echo early >/var/lib/before; sudo mkdir /var/lib/db")
+    disk.sync()
+    server.output("echo lost >/var/lib/db/unsynced; echo row >/var/lib/db/synced")
+    server.output("sync /var/lib/db/synced /var/lib/db")
+    disk.cut()  # a sandbox that ends syncs everything
+    server.kill()
+    assert serve().output("cat /var/lib/before /var/lib/db/*", sandbox_id="work") == "early\nrow\n"
+
+
 def test_calls_stay_ordered_behind_a_write_in_fsync(host, serve):
     share = host.home / "share"
     share.mkdir()

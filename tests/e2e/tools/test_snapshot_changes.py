@@ -49,6 +49,7 @@ def test_a_save_stores_only_what_differs(host, server):
     assert stored_bytes(host) < 6_700_000
 
 
+@pytest.mark.core
 def test_saves_stay_incremental_after_a_restart_and_in_a_clone(serve):
     server = serve()
     server.call("create_sandbox", name="work")
@@ -137,15 +138,17 @@ def test_a_write_to_a_page_that_is_mapped_already_is_caught(server):
         assert server.output("cat f") == f"{name}\n"
 
 
-def test_code_that_damages_the_index_loses_nothing(server):
+@pytest.mark.needs("host")
+def test_a_damaged_index_loses_nothing(host, server):
     server.output("echo old >f")
-    index = "/var/log/sandpit/snapshot-1.index"
-    for damage in ("truncate -s 100", "shred -n 1", "ln -sf /workspace/f", "rm $0; mkfifo"):
+    for damage in (lambda data: data[:100], lambda data: data.replace(b"f", b"g")):
         save(server)
-        eventually(lambda: server.bash(f"test -s {index}")["status"] == "ok", "it has an index")
-        server.output(f"sh -c '{damage} $0' {index}; echo new >f")
+        save(server)  # it waits for the first one's index
+        (index,) = host.state.glob("sandboxes/*/files/snapshot-1.index")
+        index.write_bytes(damage(index.read_bytes()))
+        server.output("echo new >f")
         restore(server)
-        assert server.output("cat f") == "old\n"
+        assert server.output("cat f; ls") == "old\nf\n"
 
 
 def test_deleting_a_snapshot_leaves_the_others_whole_and_frees_its_space(host, server):
