@@ -120,7 +120,7 @@ static void test_outcome_keeps_the_stored_member_names(void **state)
 
     outcome = (struct outcome){ .is_final = true,
                                 .duration_ms = 5,
-                                .notice = { VARIABLES_FROM_STANDBY, 3, "by one call." } };
+                                .notice = { VARIABLES_FROM_STANDBY, 3, "by one call.", false } };
     outcome_set_wait_status(&outcome, W_EXITCODE(0, SIGSEGV));
     assert_true(outcome_is_undone(&outcome));
     assert_json(&outcome,

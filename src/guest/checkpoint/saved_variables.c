@@ -59,7 +59,8 @@ bool saved_variables_evict(void)
 
 static void on_restored(const char *losses, const char *reason)
 {
-    struct state_notice notice = { .variables = losses ? VARIABLES_RESUMED : VARIABLES_LOST };
+    struct state_notice notice = { .variables = losses ? VARIABLES_RESUMED : VARIABLES_LOST,
+                                   .is_after_stop = true };
     snprintf(notice.summary, sizeof notice.summary, "%s", losses ?: reason);
     session_set_state_notice(python_language(), &notice);
     saved_variables_discard();

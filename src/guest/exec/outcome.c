@@ -58,7 +58,7 @@ void state_notice_describe(const struct state_notice *notice, json_t *reply)
         json_set_string(reply, "rollback", "to a snapshot that was restored.");
     else if (notice->variables == VARIABLES_RESUMED)
         json_object_set_new(reply, "resumed", json_from_text(notice->summary));
-    else if (notice->variables == VARIABLES_LOST && *notice->summary)
+    else if (notice->variables == VARIABLES_LOST && notice->is_after_stop)
         json_object_set_new(reply, "not_resumed", json_from_text(notice->summary));
 }
 

@@ -34,6 +34,7 @@ struct state_notice {
     uint64_t cell; /* for VARIABLES_FROM_STANDBY: the last one whose effects remain */
     /* What a standby undid, what a resumed interpreter lacks, or why a stop lost the variables. */
     char summary[MAX_ROLLBACK_SUMMARY + 1];
+    bool is_after_stop;
 };
 
 struct outcome {
