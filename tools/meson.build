@@ -10,7 +10,6 @@ server_sources += files(
   'list_sandboxes.c',
   'pause.c',
   'read_file.c',
-  'resources.c',
   'run_code.c',
   'snapshot.c',
   'table.c',
@@ -19,3 +18,4 @@ server_sources += files(
 )
 
 subdir('format')
+subdir('resources')

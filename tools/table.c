@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "os/embedded.h"
 #include "policy/policy.h"
-#include "tools/resources.h"
+#include "tools/resources/files.h"
 
 enum {
     NAMES_SANDBOX = 1 << 0, /* its first line does, so no note has to */

@@ -1,11 +1,9 @@
 #include "os/fd.h"
 
 #include <limits.h>
-#include <linux/fs.h>
 #include <linux/openat2.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/ioctl.h>
 #include <sys/syscall.h>
 
 #include "base/memory.h"
@@ -124,11 +122,6 @@ int open_without_links_at(int dir, const char *path, int flags)
 int open_without_links(const char *path, int flags)
 {
     return open_without_links_at(AT_FDCWD, path, flags);
-}
-
-int reflink(int to, int from)
-{
-    return ioctl(to, FICLONE, from);
 }
 
 bool path_names_file(int fd, int dir, const char *path)

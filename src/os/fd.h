@@ -63,9 +63,6 @@ DIR *open_listing(int dir, const char *path);
  * away, or is locked against this. */
 int open_locked_directory(int dir, const char *path, int lock);
 
-/* Makes `to` share the blocks of `from`, where the file system can. */
-int reflink(int to, int from);
-
 /* Whether the path names the file that `fd` has open. */
 bool path_names_file(int fd, int dir, const char *path);
 

@@ -1,12 +1,21 @@
 #include "os/file_copy.h"
 
+#include <linux/fs.h>
+#include <sys/ioctl.h>
 #include <sys/sendfile.h>
 
 #include "base/memory.h"
 #include "os/fd.h"
 
+int file_reflink(int from, int to)
+{
+    return ioctl(to, FICLONE, from);
+}
+
 int file_copy_contents(int from, int to)
 {
+    if (file_reflink(from, to) == 0)
+        return 0;
     struct stat status;
     if (fstat(from, &status) < 0)
         return -1;

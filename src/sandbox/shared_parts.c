@@ -16,6 +16,7 @@
 #include "archive/system_layers.h"
 #include "base/hash.h"
 #include "os/fd.h"
+#include "os/file_copy.h"
 #include "sandbox/core/idle.h"
 #include "sandbox/core/sandbox_private.h"
 #include "sandbox/core/stop.h"
@@ -61,7 +62,7 @@ static bool can_reflink(const struct store *store)
     if (answer == UNKNOWN) {
         auto_fd int from = openat(store->root, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
         auto_fd int to = openat(store->root, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-        answer = reflink(to, from) == 0 ? YES : NO;
+        answer = file_reflink(from, to) == 0 ? YES : NO;
     }
     return answer == YES;
 }

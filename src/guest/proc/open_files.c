@@ -190,12 +190,24 @@ static bool has_pid_file(pid_t pid, const char *directory)
     return false;
 }
 
+/* Redis keeps its file closed, and would write its memory over the restored one. */
+static void find_redis_dump(pid_t pid, const char *directory, struct open_files *list)
+{
+    auto_buffer struct buffer name = { 0 };
+    read_proc_file(pid, "comm", &name);
+    auto_free char *path = xasprintf("%s/dump.rdb", directory);
+    if (streq(buffer_text(&name), "redis-server\n") || streq(buffer_text(&name), "valkey-server\n"))
+        add_if_in_snapshots(
+            list, (struct open_file){ .kind = OPEN_DATA_DIRECTORY, .pid = pid, .path = path });
+}
+
 /* A server's data directory counts as in use even with no file open: an idle PostgreSQL still
  * caches its tables' pages in memory. */
 static void find_data_directory(pid_t pid, struct open_files *list)
 {
     char path[PATH_MAX];
     read_working_directory(pid, path);
+    find_redis_dump(pid, path, list);
     if (!is_in_snapshots(path) || streq(path, guest.workspace) || streq(path, GUEST_HOME) ||
         streq(path, "/"))
         return;

@@ -92,10 +92,10 @@ static int add_home(struct current *current, struct node *top, struct node *shar
     struct node *home;
     if (!places_has_home_overlay())
         return add_plain(current, top, TOP_HOME, err);
+    current->shared_home = node_child(shared, PACKAGES_HOME);
     if (scan(current, TOP_HOME, (struct scan_spec){ .is_layer = true }, &home, err) < 0)
         return -1;
-    node_put(top, TOP_HOME, node_flatten(node_merge(node_child(shared, PACKAGES_HOME), home)),
-             NULL);
+    node_put(top, TOP_HOME, node_flatten(node_merge(current->shared_home, home)), NULL);
     return 0;
 }
 

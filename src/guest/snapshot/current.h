@@ -18,6 +18,7 @@ struct current {
 
     struct node *tree;
     struct node *shared_system; /* the shared layers below the system's own, merged; or NULL */
+    struct node *shared_home;   /* or NULL */
     struct node *index;
 };
 

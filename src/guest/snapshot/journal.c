@@ -33,6 +33,7 @@
 #include "guest/tree/scan.h"
 #include "guest/tree/write.h"
 #include "os/fd.h"
+#include "os/file_copy.h"
 #include "os/sync.h"
 
 #define MAGIC "sandpit journal 2" /* the number is the format's version */
@@ -50,6 +51,12 @@ struct step {
     uint32_t uid, gid, path_length;
     int64_t mtime_ns;
 } __attribute__((packed));
+
+enum phase {
+    PHASE_CLEARING,
+    PHASE_BEFORE_FILL,
+    PHASE_AFTER_FILL,
+};
 
 struct commit {
     int work; /* -1 if nothing needs to be durable */
@@ -131,21 +138,30 @@ static int sync_tree(int dir, const struct node *directory, uint64_t entry_count
     return sync_each(dir, directory, fsync);
 }
 
+static bool should_sync_singly(struct commit *commit)
+{
+    commit->needs_syncfs |= ++commit->sync_count > MAX_SYNCED_SINGLY && !guest.is_in_gvisor;
+    return !commit->needs_syncfs;
+}
+
 /* The system's overlays ignore fsync. */
 static void sync_change(struct commit *commit, int dir, bool is_in_system)
 {
     if (commit->work < 0)
         return;
-    if (is_in_system || (++commit->sync_count > MAX_SYNCED_SINGLY && !guest.is_in_gvisor))
-        commit->needs_syncfs = true;
-    else
+    commit->needs_syncfs |= is_in_system;
+    if (should_sync_singly(commit))
         record_error(commit, sync_directory(dir, "."));
 }
 
 static void end_pass(struct commit *commit)
 {
-    if (commit->needs_syncfs)
+    if (commit->needs_syncfs) { /* on an engine, the two are separate volumes */
+        auto_fd int workspace = places_open_top(TOP_WORKSPACE);
         record_error(commit, sync_file_system(commit->work));
+        if (places_is_separate_mount(workspace))
+            record_error(commit, sync_file_system(workspace));
+    }
     commit->needs_syncfs = false;
 }
 
@@ -192,24 +208,65 @@ static int set_metadata(int dir, const char *name, const struct step *step)
     return tree_set_metadata(dir, name, &node);
 }
 
+static int open_staged_parent(const struct commit *commit, const char *path, const char **name)
+{
+    auto_free char *staged = xasprintf("/" RESTORE_NEW "/%s", path);
+    int dir = open_parent(commit->work, staged, name);
+    *name = basename(path);
+    return dir;
+}
+
+/* The patch keeps its copy until this pass is synced. If this fails, that copy is moved in. */
+static void overwrite(struct commit *commit, int dir, const struct step *step, const char *path)
+{
+    const char *name;
+    const int flags = O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    auto_fd int staged = open_staged_parent(commit, path, &name);
+    auto_fd int from = openat(staged, name, O_RDONLY | flags);
+    auto_fd int to = from < 0 ? -1 : openat(dir, name, O_WRONLY | O_TRUNC | flags);
+    if (to < 0 || file_copy_contents(from, to) < 0 || set_metadata(dir, name, step) < 0)
+        unlinkat(dir, name, 0);
+    else if (should_sync_singly(commit))
+        record_error(commit, fsync(to));
+}
+
+static void drop_staged_copy(const struct commit *commit, const char *path)
+{
+    const char *name;
+    auto_fd int dir = places_open_parent(path, &name),
+                staged = open_staged_parent(commit, path, &name);
+    if (faccessat(dir, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        unlinkat(staged, name, 0);
+}
+
 static void run_step(struct commit *commit, const struct step *step, const char *path)
 {
     const char *name;
     auto_fd int dir = places_open_parent(path, &name);
     if (dir < 0) /* it is gone already, or below a mount */
         return;
-    bool is_in_system = starts_with(path, TOP_SYSTEM "/");
     int result = 0;
-    if (step->kind == STEP_REMOVE) {
+    switch (step->kind) {
+    case STEP_REMOVE:
         result = move_out(commit, dir, name);
-    } else if (step->kind == STEP_SET_METADATA) {
+        break;
+    case STEP_SET_METADATA:
         result = set_metadata(dir, name, step);
-    } else if (!is_in_system ||
-               !(result = revert(dir, name, path, step->kind == STEP_REVERT_IF_EMPTY))) {
+        break;
+    case STEP_REVERT:
+    case STEP_REVERT_IF_EMPTY:
+        if ((result = revert(dir, name, path, step->kind == STEP_REVERT_IF_EMPTY)) == 0)
+            return;
+        break;
+    case STEP_OVERWRITE:
+        if (commit->work >= 0)
+            overwrite(commit, dir, step, path);
+        return;
+    default:
         return;
     }
     record_error(commit, result);
-    sync_change(commit, dir, is_in_system);
+    sync_change(commit, dir, starts_with(path, TOP_SYSTEM "/"));
 }
 
 static void finish_directory(const struct step *step, const char *path)
@@ -220,30 +277,33 @@ static void finish_directory(const struct step *step, const char *path)
     set_metadata(dir, name, step);
 }
 
-static void run_steps(struct commit *commit, struct cursor steps, bool is_last_pass)
+static void run_steps(struct commit *commit, struct cursor steps, enum phase phase)
 {
     for (const struct step *step; (step = cursor_take(&steps, sizeof *step));) {
         const char *path = cursor_take(&steps, step->path_length + 1ULL);
         if (!path || path[step->path_length] != '\0')
             continue;
         commit->path = path;
-        if (step->kind == STEP_FINISH_DIRECTORY && is_last_pass)
-            finish_directory(step, path);
-        else if (step->kind != STEP_FINISH_DIRECTORY && !is_last_pass)
+        if (phase == PHASE_CLEARING)
             run_step(commit, step, path);
+        else if (phase == PHASE_BEFORE_FILL && step->kind == STEP_OVERWRITE)
+            drop_staged_copy(commit, path);
+        else if (phase == PHASE_AFTER_FILL && step->kind == STEP_FINISH_DIRECTORY)
+            finish_directory(step, path);
     }
     commit->path = NULL;
 }
 
 /* Returns false if the journal is of version 1. */
-static bool run_journal(struct commit *commit, const char *name)
+static bool run_journal(struct commit *commit, enum phase phase)
 {
+    const char *name = phase == PHASE_CLEARING ? RESTORE_CLEARING : RESTORE_FILLING;
     auto_buffer struct buffer journal = { 0 };
     record_error(commit, read_file_at(commit->work, name, MAX_JOURNAL, &journal));
     struct cursor steps = { journal.data, journal.length };
     const char *magic = cursor_take(&steps, sizeof MAGIC);
     if (magic && memcmp(magic, MAGIC, sizeof MAGIC) == 0)
-        run_steps(commit, steps, streq(name, RESTORE_FILLING));
+        run_steps(commit, steps, phase);
     return journal.length > 0 || commit->err.code;
 }
 
@@ -314,15 +374,16 @@ int journal_finish(int work, struct error *err)
     struct commit commit = { .work = work };
     if (faccessat(work, RESTORE_CLEARING, F_OK, 0) == 0) {
         auto_fd int patch = open_directory(work, RESTORE_NEW);
-        if (!run_journal(&commit, RESTORE_CLEARING))
+        if (!run_journal(&commit, PHASE_CLEARING))
             clear_whole_directories(&commit, patch);
         end_pass(&commit);
         record_error(&commit, renameat(work, RESTORE_CLEARING, work, RESTORE_FILLING));
         record_error(&commit, sync_directory(work, "."));
     }
     if (faccessat(work, RESTORE_FILLING, F_OK, 0) == 0) {
+        run_journal(&commit, PHASE_BEFORE_FILL);
         fill(&commit);
-        run_journal(&commit, RESTORE_FILLING);
+        run_journal(&commit, PHASE_AFTER_FILL);
         end_pass(&commit);
         unlinkat(work, RESTORE_FILLING, 0);
         record_error(&commit, sync_directory(work, "."));
@@ -344,7 +405,7 @@ static int write_top(struct tree_writer *writer, int dir, const struct node *top
 int journal_apply_directly(const struct restore_plan *plan, struct error *err)
 {
     struct commit commit = { .work = -1 };
-    run_steps(&commit, (struct cursor){ plan->steps.data, plan->steps.length }, false);
+    run_steps(&commit, (struct cursor){ plan->steps.data, plan->steps.length }, PHASE_CLEARING);
     for (uint32_t i = 0; i < plan->patch->count; i++) {
         const struct node *top = plan->patch->children[i];
         auto_fd int dir = places_open_top(top->name);

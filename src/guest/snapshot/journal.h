@@ -13,6 +13,7 @@ enum step_kind {
     /* Sets the metadata of a directory at the very end. Its copy in the patch has that too, but
      * loses its mtime as entries move out. */
     STEP_FINISH_DIRECTORY,
+    STEP_OVERWRITE, /* copies the patch's file into the existing one, instead of moving it in */
 };
 
 struct restore_plan {

@@ -148,7 +148,9 @@ int places_open_parent(const char *stored, const char **name)
 
 int places_open_upper_parent(const char *stored, const char **name)
 {
-    const char *path = stored + strlen(TOP_SYSTEM), *layer_name = ROOT_LAYER;
+    const char *path = strchrnul(stored, '/'), *layer_name = ROOT_LAYER;
+    if (starts_with(stored, TOP_HOME "/"))
+        return walk(openat(places.files, TOP_HOME, DIRECTORY_FLAGS), path, NULL, name);
     size_t skipped = 0;
     for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT;
          layer++) {

@@ -51,7 +51,7 @@ typedef bool may_enter_fn(int dir, const char *name, const char *path);
 may_enter_fn *places_mount_filter(const char *top);
 
 /* These follow no symlink, and point `name` at the last component. The first fails with EXDEV below
- * a mount that is not the sandbox's own. The second opens the upper layer of a path in the system.
+ * a mount that is not the sandbox's own. The second opens the upper layer of a path on an overlay.
  */
 int places_open_parent(const char *stored, const char **name);
 int places_open_upper_parent(const char *stored, const char **name);

@@ -6,7 +6,8 @@
  * For the system, both trees are overlay layers, and hold only what differs from the base system.
  * So an entry that only the sandbox has is not removed but reverted: whatever is below it must show
  * again. That does not work where a shared layer is below it, as those cannot change. The base
- * system's version is then copied from PACKAGES_HIDDEN. */
+ * system's version is then copied from PACKAGES_HIDDEN. Where a shared layer has what is wanted, in
+ * the system or the home, reverting shows it again at no cost in disk space. */
 #include "guest/snapshot/plan.h"
 
 #include "base/text.h"
@@ -15,9 +16,13 @@
 #include "guest/tree/scan.h"
 #include "os/fd.h"
 
+/* Overwriting a file writes it twice, and watchers are for source files. */
+#define MAX_OVERWRITTEN MIB
+
 struct planner {
     struct restore_plan *plan;
     struct buffer path;
+    bool overwrites;     /* in this top directory */
     struct node *hidden; /* PACKAGES_HIDDEN, once it has been needed */
 };
 
@@ -58,7 +63,7 @@ static struct node *plan_children(struct planner *planner, struct versions at,
             !child.current->must_replace)
             continue;
         const char *name = (child.current ?: child.wanted)->name;
-        child.shared = node_child(at.shared, name);
+        child.shared = at.current && at.current->was_opaque ? NULL : node_child(at.shared, name);
         buffer_puts(&planner->path, "/");
         buffer_puts(&planner->path, name);
         struct node *below = plan_entry(planner, child);
@@ -80,6 +85,16 @@ static struct node *plan_directory(struct planner *planner, struct versions at)
     return patch;
 }
 
+/* Some file watchers follow an inode, and would miss every later edit of a file that was replaced.
+ * A process that has the file open must not see it change, though. */
+static bool can_overwrite(const struct planner *planner, struct versions at)
+{
+    return at.current && S_ISREG(at.current->mode) && S_ISREG(at.wanted->mode) &&
+           !at.current->must_replace && !at.current->has_links && !at.current->is_shared &&
+           !at.wanted->link_group && !at.wanted->same_file && at.wanted->size <= MAX_OVERWRITTEN &&
+           !at.is_layer && planner->overwrites;
+}
+
 static struct node *plan_leaf(struct planner *planner, struct versions at)
 {
     if (at.current && !at.current->must_replace && compare_content(at.current, at.wanted)) {
@@ -87,8 +102,15 @@ static struct node *plan_leaf(struct planner *planner, struct versions at)
             add_step(planner, STEP_SET_METADATA, at.wanted);
         return NULL;
     }
+    if (at.shared && !(at.current && at.current->must_replace) && !at.wanted->same_file &&
+        has_same_metadata(at.shared, at.wanted) && compare_content(at.shared, at.wanted)) {
+        add_step(planner, STEP_REVERT, NULL);
+        return NULL;
+    }
     if (node_is_directory(at.current))
         add_step(planner, STEP_REMOVE, NULL);
+    else if (can_overwrite(planner, at))
+        add_step(planner, STEP_OVERWRITE, at.wanted);
     return at.wanted;
 }
 
@@ -98,8 +120,13 @@ static struct node *plan_plain(struct planner *planner, struct versions at)
 {
     if (at.wanted && S_ISSOCK(at.wanted->mode))
         at.wanted = NULL;
+    if (node_is_directory(at.shared) && node_is_directory(at.wanted) &&
+        !node_is_directory(at.current)) {
+        add_step(planner, STEP_REVERT, NULL);
+        at.current = at.shared;
+    }
     if (!at.current)
-        return at.wanted;
+        return at.wanted && !S_ISDIR(at.wanted->mode) ? plan_leaf(planner, at) : at.wanted;
     if (at.current->must_stay && S_ISDIR(at.current->mode) && !node_is_directory(at.wanted))
         at.wanted = node_copy_empty(at.current);
     if (!at.wanted) {
@@ -184,7 +211,9 @@ void plan_restore(const struct current *current, struct node *wanted, struct res
         if (!node_is_directory(at.current) || !node_is_directory(top))
             continue;
         at.is_layer = streq(top->name, TOP_SYSTEM);
-        at.shared = at.is_layer ? current->shared_system : NULL;
+        bool is_home = streq(top->name, TOP_HOME);
+        at.shared = at.is_layer ? current->shared_system : is_home ? current->shared_home : NULL;
+        planner.overwrites = is_home || streq(top->name, TOP_WORKSPACE);
         buffer_truncate(&planner.path, 0);
         buffer_puts(&planner.path, top->name);
         /* A launch may change the root directory's mtime, which is not worth a sync. */

@@ -132,8 +132,6 @@ static int apply(struct current *current, const struct restore *restore, struct 
         node_put(current->tree, SYSTEM_SAVED, NULL, NULL);
     else if (!fit->is_other_base)
         node_put(wanted, SYSTEM_LISTINGS, listings, NULL);
-    if (node_disk_size(wanted) > limit_of(restore))
-        return fail(err, ERR_LIMIT, TREE_LIMIT_MESSAGE, (int)(limit_of(restore) / MIB));
     if (is_new)
         in_use_keep_mount_points(current->tree);
     else
@@ -141,8 +139,14 @@ static int apply(struct current *current, const struct restore *restore, struct 
 
     struct restore_plan plan;
     plan_restore(current, wanted, &plan);
-    int result =
-        is_new ? journal_apply_directly(&plan, err) : commit(restore, &plan, &replaced, err);
+    /* What the shared layers provide takes none of the sandbox's space. */
+    bool shares = current->shared_home || current->shared_system;
+    int result;
+    if (node_disk_size(shares ? plan.patch : wanted) > limit_of(restore))
+        result = fail(err, ERR_LIMIT, TREE_LIMIT_MESSAGE, (int)(limit_of(restore) / MIB));
+    else
+        result =
+            is_new ? journal_apply_directly(&plan, err) : commit(restore, &plan, &replaced, err);
     buffer_clear(&plan.steps);
     return result;
 }

@@ -248,6 +248,7 @@ struct node *node_flatten(struct node *node)
     if (!node_is_directory(node))
         return node_is_whiteout(node) ? NULL : node;
     struct node *flat = node_copy_empty(node);
+    flat->was_opaque = node->is_opaque;
     flat->is_opaque = false;
     for (uint32_t i = 0; i < node->count; i++) {
         struct node *child = node_flatten(node->children[i]);

@@ -46,7 +46,8 @@ struct node {
     struct content listing; /* of a directory, if `has_listing` */
     bool has_listing;
     bool has_chunks;
-    bool is_opaque; /* a directory that hides the lower layers' */
+    bool was_opaque; /* before node_flatten */
+    bool is_opaque;  /* a directory that hides the lower layers' */
 
     /* Where it is on the disk, if it is. The top of such a tree has no parent, but a descriptor of
      * the directory that contains it. */

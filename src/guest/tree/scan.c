@@ -299,7 +299,14 @@ int scan_tree(const struct scan_spec *spec, struct node **tree, struct error *er
 
 /* Chunks */
 
-int chunk_ranges_start(struct chunk_ranges *ranges, int fd)
+/* Steps through the offsets and lengths of an open file's chunks. */
+struct chunk_ranges {
+    int fd;
+    off_t size, offset, data_end;
+    size_t length;
+};
+
+static int chunk_ranges_start(struct chunk_ranges *ranges, int fd)
 {
     struct stat status;
     if (fstat(fd, &status) < 0)
@@ -310,7 +317,7 @@ int chunk_ranges_start(struct chunk_ranges *ranges, int fd)
     return S_ISREG(status.st_mode) ? 0 : -1;
 }
 
-bool chunk_ranges_next(struct chunk_ranges *ranges)
+static bool chunk_ranges_next(struct chunk_ranges *ranges)
 {
     off_t at = ranges->offset + (off_t)ranges->length, size = ranges->size;
     if (at >= ranges->data_end && at < size) {

@@ -25,12 +25,3 @@ int scan_chunks(struct node *file);
 
 /* Sets `link_group` throughout a tree. It depends only on the paths that are linked. */
 void scan_link_groups(struct node *tree);
-
-/* Steps through the offsets and lengths of an open file's chunks. */
-struct chunk_ranges {
-    int fd;
-    off_t size, offset, data_end;
-    size_t length;
-};
-int chunk_ranges_start(struct chunk_ranges *ranges, int fd);
-bool chunk_ranges_next(struct chunk_ranges *ranges);

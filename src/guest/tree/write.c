@@ -8,8 +8,8 @@
 #include "archive/remove.h"
 #include "archive/system_layers.h"
 #include "base/text.h"
-#include "guest/tree/scan.h"
 #include "os/fd.h"
+#include "os/file_copy.h"
 
 struct run {
     struct tree_writer *writer;
@@ -103,47 +103,18 @@ int tree_set_metadata(int dir, const char *name, const struct node *node)
 
 /* Files */
 
-static int write_at(int fd, const char *bytes, size_t length, uint64_t offset, uint64_t *end)
-{
-    if (offset != *end && lseek(fd, (off_t)offset, SEEK_SET) < 0)
-        return -1;
-    *end = offset + length;
-    return write_all(fd, bytes, length);
-}
-
-static int set_size(int fd, uint64_t end, uint64_t size)
-{
-    return end == size ? 0 : ftruncate(fd, (off_t)size);
-}
-
-static int copy_from_disk(int fd, const struct node *file)
-{
-    static char bytes[CHUNK_SIZE];
-    auto_fd int source = node_open(file);
-    struct chunk_ranges ranges;
-    if (source < 0 || chunk_ranges_start(&ranges, source) < 0)
-        return -1;
-    if (reflink(fd, source) == 0)
-        return 0;
-    uint64_t end = 0;
-    while (chunk_ranges_next(&ranges)) {
-        ssize_t count = pread(source, bytes, ranges.length, ranges.offset);
-        if (count < 0 || write_at(fd, bytes, (size_t)count, (uint64_t)ranges.offset, &end) < 0)
-            return -1;
-    }
-    return set_size(fd, end, (uint64_t)ranges.size);
-}
-
 static int copy_from_chunks(struct run *run, int fd, const struct node *file)
 {
     uint64_t end = 0;
     for (const struct file_chunk *chunk = file->chunks; chunk < file->chunks + file->count;
          chunk++) {
         const char *bytes = run->writer->read_chunk(chunk->content, run->err);
-        if (!bytes || write_at(fd, bytes, chunk->content.size, chunk->offset, &end) < 0)
+        if (!bytes || (chunk->offset != end && lseek(fd, (off_t)chunk->offset, SEEK_SET) < 0) ||
+            write_all(fd, bytes, chunk->content.size) < 0)
             return -1;
+        end = chunk->offset + chunk->content.size;
     }
-    return set_size(fd, end, file->size);
+    return end == file->size ? 0 : ftruncate(fd, (off_t)file->size);
 }
 
 static int create_file(struct run *run, int dir, const struct node *file)
@@ -152,7 +123,10 @@ static int create_file(struct run *run, int dir, const struct node *file)
                             (file->mode & 0777) | 0400);
     if (fd < 0)
         return -1;
-    return file->is_on_disk ? copy_from_disk(fd, file) : copy_from_chunks(run, fd, file);
+    if (!file->is_on_disk)
+        return copy_from_chunks(run, fd, file);
+    auto_fd int source = node_open(file);
+    return source < 0 ? -1 : file_copy_contents(source, fd);
 }
 
 static int create_link(const struct run *run, int dir, const char *name, const char *first_path)

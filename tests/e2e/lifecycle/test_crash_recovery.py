@@ -89,7 +89,7 @@ def test_a_full_disk_gives_clear_errors_and_corrupts_nothing(host, serve):
     server.call("create_sandbox", name="work")
     server.output("echo old >f; head -c 1M /dev/urandom >ballast")
     server.call("snapshot", name="good")
-    assert "No space left" in server.bash("cat /dev/zero >/tmp/filler").text
+    server.output("head -c 1M /dev/urandom >ballast")
 
     for tool, arguments in (
         ("write_file", {"path": "f", "content": "x" * 9999}),
@@ -97,6 +97,8 @@ def test_a_full_disk_gives_clear_errors_and_corrupts_nothing(host, serve):
         ("snapshot", {"action": "restore"}),
         ("create_sandbox", {"name": "other"}),
     ):
+        # A failure can free a page, as an outdated record is then deleted.
+        assert "No space left" in server.bash("cat /dev/zero >>/tmp/filler").text
         assert "No space left" in server.refusal("limit", tool, **arguments), tool
     assert server.output("cat f; rm /tmp/filler; echo new >f") == "old\n"
     server.call("snapshot", action="restore", name="good")

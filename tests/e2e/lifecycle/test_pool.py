@@ -80,7 +80,7 @@ def test_warm_sandbox_takes_a_repository_or_a_snapshot(host, pooled, scratch):
     commit(scratch / "repos/app", {"app.py": "value = 42"})
     server = pooled("--share", scratch / "repos")
     cloned = server.call("create_sandbox", repo=str(scratch / "repos/app"))["sandbox_id"]
-    assert cloned in server.warm_ids and server.value("import app; app.value") == "42"
+    assert cloned in server.warm_ids and server.output("cat app.py") == "value = 42"
     server.call("snapshot", name="saved")
 
     (spare,) = await_warm_ids(host)

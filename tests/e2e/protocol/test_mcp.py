@@ -24,6 +24,7 @@ TOOLS = [
     "expose_port",
     "browser_test",
     "snapshot",
+    "fork",
     "pause",
     "list_sandboxes",
     "kill",

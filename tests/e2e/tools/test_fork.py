@@ -157,6 +157,21 @@ def test_children_share_packages_and_can_still_change_them(sharing_host, server)
 
 
 @pytest.mark.needs("host")
+def test_a_restore_brings_shared_files_back_without_using_the_childs_disk(sharing_host, server):
+    server.call("create_sandbox", disk_mb=10)
+    server.output(PACKAGES)
+    (server.sandbox_id,) = fork(server)
+    checksums = "md5sum mine ~/.local/lib/site/{big/data,edited}"
+    expected = server.output(f"head -c 6M /dev/urandom >mine; {checksums}")
+    server.call("snapshot")
+    for damage in ("rm ~/.local/lib/site/big/data", "rm -r mine ~/.local"):
+        server.output(damage)
+        server.call("snapshot", action="restore")
+        assert server.output(checksums) == expected
+        assert used_mib(sharing_host.state / "sandboxes" / server.sandbox_id) < 8
+
+
+@pytest.mark.needs("host")
 def test_a_child_cannot_write_to_what_it_shares(sharing_host, server):
     server.output(PACKAGES)
     (child,) = fork(server)

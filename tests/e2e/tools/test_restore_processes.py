@@ -188,6 +188,17 @@ def test_a_database_is_stopped_if_any_file_of_its_directory_changed(server, hold
     assert restore(server)["stopped"] and server.wait(job)["status"] == "killed"
 
 
+def test_redis_is_stopped_if_its_dump_changed(server):
+    word = marker()
+    server.output(f"cp /bin/sleep ~/redis-server; echo saved >dump.rdb; ~/redis-server {word} &")
+    await_command(server, word)
+    server.call("snapshot", name="s")
+    server.output("echo later >other")
+    assert restore(server)["stopped"] == []
+    server.output("echo later >dump.rdb")
+    assert commands(restore(server)["stopped"]) == [f"/home/sandpit/redis-server {word}"]
+
+
 def test_a_process_that_hides_its_descriptors_is_stopped(server):
     save(server)
     code = "import ctypes, time; f = open('f', 'w'); ctypes.CDLL(None).prctl(4, 0); print('up')"

@@ -69,9 +69,9 @@ def test_a_restore_touches_only_what_differs(server):
     same = "stat -c '%n %i %z' a/same a/b a/b/same ~/same"
     before = server.output(same)
     server.output("echo 2 | tee a/changed >a/new; rm a/deleted; chmod 600 a/mode")
-    inode = server.output("stat -c %i a/mode")
+    inodes = server.output("stat -c %i a/mode a/changed")  # some watchers follow these
     restore(server)
-    assert server.output(same) == before and server.output("stat -c %i a/mode") == inode
+    assert server.output(same) == before and server.output("stat -c %i a/mode a/changed") == inodes
     shown = server.output("cat a/changed a/deleted; stat -c %a a/mode; ls a | xargs")
     assert shown == "1\n1\n644\nb changed deleted mode same\n"
 
@@ -185,9 +185,9 @@ def test_saving_over_one_name_needs_bounded_space(host, server):
     assert server.output(DESCRIBE) == described
 
 
-def random_change(choices):
+def random_change(choices, home):
     def path():
-        top = choices.choice([".", ".", "~"])
+        top = choices.choice([".", home])
         return "/".join([top, *choices.choices("abc", k=choices.randint(1, 3))])
 
     first, second, word = path(), path(), choices.random()
@@ -208,11 +208,16 @@ def random_change(choices):
     )
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_any_snapshot_restores_exactly_after_random_changes(server, seed):
-    choices, described = random.Random(seed), {}
+@pytest.mark.parametrize("home", ["~", "~/.cache"], ids=["plain", "shared"])
+def test_any_snapshot_restores_exactly_after_random_changes(server, home):
+    """In a child, ~/.cache is in a shared layer."""
+    choices, described = random.Random(home), {}
+    if home != "~":
+        tree = "mkdir -p {a,b}/{a,b}; for f in c {a,b}/c {a,b}/{a,b}/{a,b}; do echo $f >$f; done"
+        server.output(f"(mkdir {home}; cd {home}; {tree}; head -c 5M /dev/urandom >ballast)")
+        (server.sandbox_id,) = server.call("fork")["sandboxes"]
     for number in range(30):
-        changes = "\n".join(random_change(choices) for _ in range(choices.randrange(12)))
+        changes = "\n".join(random_change(choices, home) for _ in range(choices.randrange(12)))
         server.output(f"{{ true\n{changes}\n}} 2>/dev/null; true")
         if number % 2 == 0 or choices.random() < 0.3:
             described[f"s{number}"] = server.output(DESCRIBE)

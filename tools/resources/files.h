@@ -1,7 +1,7 @@
 /* The files of sandboxes as MCP resources, which a host can attach to a conversation. */
 #pragma once
 
-#include "tools/table.h"
+#include "tools/format/result.h"
 
 json_t *resources_templates(void);
 
@@ -10,4 +10,4 @@ void resources_list(struct call *call, const struct error *refusal);
 
 /* Adds to the arguments the "sandbox_id" and "path" that the "uri" names. */
 int resources_admit_read(struct call *call, struct error *err);
-tool_fn resources_read;
+void resources_read(struct call *call);

@@ -1,4 +1,4 @@
-#include "tools/resources.h"
+#include "tools/resources/files.h"
 
 #include <limits.h>
 #include <strings.h>
