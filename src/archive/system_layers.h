@@ -29,6 +29,11 @@ extern const struct system_layer {
     } when_stale;
 } system_layers[LAYER_COUNT];
 
+/* An unused path below `files`, for changes that no longer fit the base system. The caller frees
+ * it.
+ */
+char *set_aside_path(int files);
+
 /* The parts of a snapshot that children can share. */
 enum shared_part {
     SHARED_PACKAGES,

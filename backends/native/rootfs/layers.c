@@ -12,7 +12,6 @@
 
 /* A symlink in the sandbox's directory, whose target is the stamp. */
 #define STAMP "packages"
-#define SET_ASIDE "logs/old-system"
 #define ROOT ROOT_LAYER UPPER_SUFFIX
 
 bool layer_is_read_only(const struct system_layer *layer, const struct mount_plan *plan)
@@ -173,23 +172,13 @@ static int move_entries(int files, const char *from, const char *to, bool shifte
     return target >= 0;
 }
 
-static char *unused_destination(int files)
-{
-    char *path = xstrdup(SET_ASIDE);
-    for (unsigned i = 2; faccessat(files, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0; i++) {
-        free(path);
-        path = xasprintf(SET_ASIDE "-%u", i);
-    }
-    return path;
-}
-
 /* Accounts stay, because the files that are kept belong to their ids. An image has the layers'
  * directories in its root layer, or with the service data. */
 static enum stale_outcome set_aside(int files, bool shifted)
 {
     auto_fd int etc = open_below(files, ROOT "/etc");
     unlinkat(etc, basename(LIBRARY_CACHE), 0);
-    auto_free char *destination = unused_destination(files);
+    auto_free char *destination = set_aside_path(files);
     bool has_moved = false;
     for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT;
          layer++) {

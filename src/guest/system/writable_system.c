@@ -25,6 +25,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "archive/system_layers.h"
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/text.h"
@@ -43,7 +44,6 @@
 
 #define SAVED SYSTEM_SAVED
 #define SAVED_NAME "system-1"
-#define SET_ASIDE "logs/old-system"
 #define FAILURES "logs/system-not-saved.txt"
 
 #define CHILD_FILES_FD 3
@@ -338,12 +338,7 @@ static bool is_for_image(int saved, const char *image)
 
 static int set_aside(int files, int saved, struct error *err)
 {
-    auto_free char *name = xstrdup(SET_ASIDE);
-    struct stat status;
-    for (unsigned i = 2; fstatat(files, name, &status, AT_SYMLINK_NOFOLLOW) == 0; i++) {
-        free(name);
-        name = xasprintf(SET_ASIDE "-%u", i);
-    }
+    auto_free char *name = set_aside_path(files);
     if (renameat(saved, "root", files, name) < 0)
         return fail(err, ERR_UNAVAILABLE,
                     "The changes to an earlier image cannot be set aside: %m. Free some disk "
