@@ -39,18 +39,15 @@ static void on_saved(void *ctx, const struct snapshot_result *result, const stru
         return;
     }
     describe_snapshot(call, result);
-    const char *failure = snapshot_checkpoint_failure(result->checkpoint);
     json_set_string(call->structured, "state", "kept");
-    json_set_flag(call->structured, "variables", !failure);
-    if (failure)
-        call_note(call, "Python's variables are not in it, as %s.", failure);
+    snapshot_note_checkpoint(call, &result->checkpoint);
     json_set_count(call->structured, "added_bytes", result->added_bytes);
     result_succeed(call, NULL,
                    "Saved snapshot '%s' (%" PRIu64 " bytes, %" PRIu64
                    " of them new) of /workspace, "
                    "the home folder and the system%s.",
                    result->name, result->bytes, result->added_bytes,
-                   failure ? "" : ", with Python's variables");
+                   result->checkpoint.outcome == CHECKPOINT_MADE ? ", with Python's variables" : "");
 }
 
 static void note_stopped(struct call *call, const struct process_list *processes)
@@ -108,8 +105,7 @@ static void on_restored(void *ctx, const struct snapshot_result *result, const s
     if (result->system.is_pending)
         call_note(call, "On this backend, restoring the system restarts the sandbox, so all its "
                         "programs have stopped.");
-    if (*rollback->losses)
-        call_note(call, "These did not come back: %.600s.", rollback->losses);
+    snapshot_note_losses(call, rollback->losses);
     auto_free char *line = notice_describe_restore(result->name, rollback->outcome);
     result_succeed(call, NULL, "%s", line);
 }

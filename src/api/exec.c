@@ -69,8 +69,7 @@ static void complete_result(struct exec *exec, const struct buffer *output)
     const struct job_reply *reply = &result->reply;
     result->job_id = op->job_id;
     result->output = output;
-    bool has_resumed = exec->is_python && (reply->variables.resumed ||
-                                           reply->variables.state == VARIABLES_ROLLED_BACK);
+    bool has_resumed = reply->variables.resumed || reply->variables.state == VARIABLES_ROLLED_BACK;
     result->variables = op->restarted && !has_resumed ? VARIABLES_LOST : reply->variables.state;
     if (exec->is_python && !reply->variables.own_process &&
         (op->restarted || reply->variables.not_resumed))

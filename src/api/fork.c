@@ -117,7 +117,7 @@ static void on_saved(void *ctx, const struct snapshot_result *saved, const struc
     err = err ?: fork->op->is_cancelled ? &error_cancelled : NULL;
     if (!err) {
         fork->result.parent = sandbox_id(fork->op->box);
-        fork->result.checkpoint = saved->checkpoint;
+        fork->result.checkpoint = saved->checkpoint.outcome;
         fork->result.mounts = saved->mounts;
         fork->result.mount_count = saved->mount_count;
         snapshot_fill_keep_fork(fork->op->box, saved->snapshot);

@@ -175,7 +175,7 @@ static void on_checkpointed(void *ctx, json_t *reply, const struct buffer *body,
         finish(call, err);
         return;
     }
-    call->result.checkpoint = reply_decode_checkpoint(reply);
+    reply_decode_checkpoint(reply, &call->result.checkpoint);
     sandbox_set_frozen(call->op->box, true, on_frozen_to_save, call);
 }
 

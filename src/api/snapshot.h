@@ -13,7 +13,7 @@ struct snapshot_result {
     const struct mount *mounts; /* the sandbox's, which snapshots leave out */
 
     /* Of a save */
-    enum checkpoint_outcome checkpoint;
+    struct checkpoint_reply checkpoint;
     uint64_t added_bytes;      /* the rest is stored once, with earlier snapshots' */
     struct snapshot *snapshot; /* borrowed */
 

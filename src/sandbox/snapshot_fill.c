@@ -47,6 +47,7 @@ static void on_rolled_back(void *ctx, json_t *reply, const struct buffer *body,
     fill->result->has_variables = rollback.has_variables;
     snprintf(fill->result->no_variables, sizeof fill->result->no_variables, "%s",
              rollback.reason ?: "");
+    snprintf(fill->result->losses, sizeof fill->result->losses, "%s", rollback.losses);
     finish(fill, err);
 }
 

@@ -7,6 +7,7 @@ struct snapshot_fill_result {
     struct restored_system system;
     bool has_variables;
     char no_variables[200]; /* the guest's reason, or empty */
+    char losses[1000];      /* what did not come with the variables, or empty */
 };
 
 /* Call this first, with the settings for the new sandbox. */

@@ -1,5 +1,6 @@
 #include "wire/guest_replies.h"
 
+#include <stdio.h>
 #include <signal.h>
 
 #include "base/text.h"
@@ -281,14 +282,23 @@ void reply_decode_port(const json_t *reply, struct port_reply *out)
 
 /* Snapshots */
 
-enum checkpoint_outcome reply_decode_checkpoint(const json_t *reply)
+static enum checkpoint_outcome decode_checkpoint_outcome(const json_t *reply)
 {
     const char *without = json_get_string(reply, "without", NULL);
     if (!without)
-        return CHECKPOINT_MADE;
+        return json_get_flag(reply, "blank") ? CHECKPOINT_BLANK : CHECKPOINT_MADE;
     if (streq(without, "off"))
         return CHECKPOINT_DISABLED;
+    if (streq(without, "image"))
+        return CHECKPOINT_ONLY_COPY;
     return streq(without, "busy") ? CHECKPOINT_BUSY : CHECKPOINT_FAILED;
+}
+
+void reply_decode_checkpoint(const json_t *reply, struct checkpoint_reply *out)
+{
+    out->outcome = decode_checkpoint_outcome(reply);
+    snprintf(out->reason, sizeof out->reason, "%s", json_get_string(reply, "reason", ""));
+    snprintf(out->temporary, sizeof out->temporary, "%s", json_get_string(reply, "temporary", ""));
 }
 
 void reply_decode_rollback(const json_t *reply, struct rollback_reply *out)

@@ -57,7 +57,7 @@ struct variables_report {
     bool own_process;     /* the job shared no interpreter */
     bool with_sandbox;    /* the job ended because the sandbox stopped */
     const char *rollback; /* the driver's description of what was undone, or NULL */
-    /* For Python's first cell after a stop, one of these may be set. */
+    /* For Python's or bash's first cell after a stop, one of these may be set. */
     const char *resumed;     /* what did not come back with the variables, perhaps empty */
     const char *not_resumed; /* why the variables are gone */
     bool has_rolled_back_to;
@@ -192,8 +192,17 @@ enum checkpoint_outcome {
     CHECKPOINT_DISABLED, /* by --no-standby */
     CHECKPOINT_BUSY,     /* a cell was running */
     CHECKPOINT_FAILED,
+    CHECKPOINT_ONLY_COPY, /* there is a sleeping copy, but no image */
+    CHECKPOINT_BLANK,     /* no cell had run */
 };
-enum checkpoint_outcome reply_decode_checkpoint(const json_t *reply);
+
+/* Has its own copies of the texts, each of which may be empty. */
+struct checkpoint_reply {
+    enum checkpoint_outcome outcome;
+    char reason[300];    /* why there is no image */
+    char temporary[300]; /* a file in /tmp that the image needs */
+};
+void reply_decode_checkpoint(const json_t *reply, struct checkpoint_reply *out);
 
 enum rollback_outcome {
     ROLLBACK_DONE,    /* the variables are as at the snapshot */

@@ -4,13 +4,16 @@
 #include "api/snapshot.h"
 #include "tools/format/result.h"
 
-/* Why a save has no variables: a clause that follows "as", or NULL. */
-const char *snapshot_checkpoint_failure(enum checkpoint_outcome outcome);
+/* For a save. */
+void snapshot_note_checkpoint(struct call *call, const struct checkpoint_reply *checkpoint);
 
-/* `reason` is such a clause, and may be empty. */
+/* `losses` may be empty. */
+void snapshot_note_losses(struct call *call, const char *losses);
+
+/* `reason` is a clause that follows "as", and may be empty. */
 void snapshot_note_variables(struct call *call, bool has_variables, const char *reason);
 void snapshot_note_system(struct call *call, const struct restored_system *system);
 
-/* Both, for a new sandbox. `checkpoint` is CHECKPOINT_MADE if it is unknown. */
+/* Variables, losses and system, for a new sandbox. `checkpoint` is CHECKPOINT_MADE if it is unknown. */
 void snapshot_note_fill(struct call *call, const struct snapshot_fill_result *fill,
                         enum checkpoint_outcome checkpoint);

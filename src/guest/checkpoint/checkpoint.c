@@ -10,8 +10,8 @@
  * output pipes, which the two share. One request at a time works on the checkpoint.
  *
  * `checkpoint` discards the old copy, has the driver write the image, and then sends `keep`, on
- * which the driver forks and answers `kept PID`. If Python is busy, standbys are off, or both steps
- * fail, the reply says that the snapshot is `without` variables. If no cell has run, the checkpoint
+ * which the driver forks and answers `kept PID`. If Python is busy, standbys are off, or no image can
+ * be written, the reply says what the snapshot is `without`. If no cell has run, the checkpoint
  * is blank, and rolling back to it just ends the interpreter.
  *
  * `rollback` arrives after the files have been restored, while the sandbox is still frozen:
@@ -50,7 +50,7 @@ static void on_lost(struct standby *standby);
 static struct {
     char snapshot[ID_SIZE]; /* the snapshot's id; empty if there is no checkpoint */
     bool blank;             /* no cell had run, so there was nothing to copy */
-    bool has_image;
+    char no_image[MAX_IMAGE_REASON]; /* why the snapshot has none; empty if it has one */
     bool is_for_fork; /* the save under way needs only an image, and leaves the copy alone */
     struct standby copy;
     struct checkpoint_handles handles;
@@ -101,10 +101,35 @@ static void answer_without(const char *why)
     answer(json_pack("{s:s}", "without", why));
 }
 
+/* Returns the path of a file in /tmp that Python has mapped, or NULL. An image has the contents of
+ * a deleted one. */
+static json_t *find_temporary_mapping(void)
+{
+    const struct interpreter *interpreter = python_in_use();
+    auto_buffer struct buffer maps = { 0 };
+    if (!interpreter || !procfs_read(interpreter->process.pid, "maps", &maps))
+        return NULL;
+    for (char *rest = maps.data, *line; (line = strsep(&rest, "\n"));) {
+        const char *path = strchr(line, '/');
+        if (path && starts_with(path, "/tmp/") && !strstr(path, " (deleted)"))
+            return json_from_text(path);
+    }
+    return NULL;
+}
+
+static void answer_saved(bool has_copy)
+{
+    if (*checkpoint.no_image)
+        answer(json_pack("{s:s, s:o}", "without", has_copy ? "image" : "failed", "reason",
+                         json_from_text(checkpoint.no_image)));
+    else
+        answer(json_pack("{s:o*}", "temporary", find_temporary_mapping()));
+}
+
 static void answer_without_copy(void)
 {
     discard();
-    answer(checkpoint.has_image ? json_object() : json_pack("{s:s}", "without", "failed"));
+    answer_saved(false);
 }
 
 static void on_cancelled(void *unused)
@@ -135,7 +160,7 @@ static void on_checkpointed(struct interpreter *interpreter, pid_t pid)
     if (!checkpoint.is_saving)
         return;
     open_files_find_mappings(pid, &checkpoint.mappings);
-    answer(json_object());
+    answer_saved(true);
 }
 
 static void on_copy_timeout(struct timer *timer)
@@ -146,7 +171,7 @@ static void on_copy_timeout(struct timer *timer)
 static void on_imaged(const char *reason)
 {
     struct interpreter *interpreter = python_in_use();
-    checkpoint.has_image = !reason;
+    snprintf(checkpoint.no_image, sizeof checkpoint.no_image, "%s", reason ?: "");
     if (checkpoint.is_for_fork) {
         answer(json_object()); /* each child reports the reason, if there is one */
         return;
@@ -192,7 +217,7 @@ int op_checkpoint(struct request *request, struct error *err)
         answer_without("busy");
     } else if (!interpreter) {
         python_image_keep_only(own_directory(), IMAGE_BLANK, "");
-        answer(json_object());
+        answer(json_pack("{s:b}", "blank", true));
     } else {
         timer_start(&checkpoint.timeout, IMAGE_TIMEOUT_MS + MARGIN_MS, on_image_timeout);
         python_image_write(interpreter, &(struct image_request){ own_directory(), true,

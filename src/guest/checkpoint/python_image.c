@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "guest/exec/session.h"
 #include "guest/limits/disk.h"
+#include "guest/limits/events.h"
 #include "guest/limits/memory.h"
 #include "os/embedded.h"
 #include "os/fd.h"
@@ -33,6 +34,7 @@ static const char *const names[IMAGE_NOTHING] = {
 
 static struct image_request writing; /* `done` is NULL unless one is under way */
 static void (*restore_done)(const char *losses, const char *reason);
+static uint64_t memory_kills_before; /* that restore */
 
 const struct language *python_language(void)
 {
@@ -182,6 +184,21 @@ static void exempt_shared_image(pid_t pid)
         memory_exempt_shared((uint64_t)status.st_blocks * 512);
 }
 
+static uint64_t count_memory_kills(void)
+{
+    memory_count_kills();
+    return limit_counts_now().of[LIMIT_MEMORY];
+}
+
+/* The reason reports a kill for memory, which the next cell would otherwise be blamed for. */
+static const char *explain_death(void)
+{
+    if (count_memory_kills() == memory_kills_before)
+        return "the restored interpreter died, perhaps for lack of memory";
+    limit_mark_kind_reported(LIMIT_MEMORY);
+    return "they need more memory than the sandbox's limit (memory_mb)";
+}
+
 static void on_restored(const char *losses)
 {
     const struct interpreter *interpreter = session_interpreter(python_language());
@@ -193,7 +210,7 @@ static void on_restored(const char *losses)
     else if (*refusal)
         restore_done(NULL, refusal);
     else
-        restore_done(NULL, "the restored interpreter died, perhaps for lack of memory");
+        restore_done(NULL, explain_death());
 }
 
 void python_image_restore(const struct image_restore *restore)
@@ -201,6 +218,7 @@ void python_image_restore(const struct image_restore *restore)
     auto_free char *path = path_of(restore->directory, IMAGE_MEMORY);
     struct image_source source = { path, identify_drivers(), restore->is_shared, restore->is_new };
     struct error err;
+    memory_kills_before = count_memory_kills();
     struct interpreter *interpreter = interpreter_from_image(python_language(), &source, &err);
     restore_done = restore->done;
     session_restore(python_language(), interpreter, interpreter ? on_restored : NULL);

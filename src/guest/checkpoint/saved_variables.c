@@ -15,8 +15,7 @@
 #include "os/fd.h"
 
 #define POLL_MS 20
-/* The driver gives up this much sooner than we do, so that it can say why. */
-#define MARGIN_MS 1000
+#define TOO_SLOW "Python did not save them in time"
 
 static enum {
     UNTOUCHED, /* nothing has needed Python yet */
@@ -115,18 +114,29 @@ static void on_saved(const char *reason)
     is_saving = false;
 }
 
+/* How long the process has waited for a CPU, or 0 if the kernel does not say. */
+static uint64_t queued_ms(pid_t pid)
+{
+    auto_buffer struct buffer text = { 0 };
+    const char *field = procfs_read(pid, "schedstat", &text) ? strchr(buffer_text(&text), ' ') : NULL;
+    return field ? strtoull(field, NULL, 10) / 1000000 : 0;
+}
+
 /* The event loop has ended, and the jobs must not see their processes die. So this serves only the
  * interpreter, and the limits that its threads could exceed. */
 static void await_image(struct interpreter *interpreter)
 {
-    uint64_t deadline = monotonic_ms() + SAVE_VARIABLES_MS;
-    while (is_saving && monotonic_ms() < deadline && !procfs_is_dying(interpreter->process.pid) &&
-           interpreter_poll(interpreter, POLL_MS)) {
+    pid_t pid = interpreter->process.pid;
+    uint64_t deadline = monotonic_ms() + SAVE_VARIABLES_MS, queued_before = queued_ms(pid);
+    while (is_saving && !procfs_is_dying(pid) && interpreter_poll(interpreter, POLL_MS)) {
+        uint64_t now = monotonic_ms();
+        if (now > deadline && now - deadline > MIN(queued_ms(pid) - queued_before, STOP_QUEUED_MS))
+            break;
         memory_check();
         disk_check();
     }
     if (is_saving)
-        python_image_give_up("Python did not save them in time");
+        python_image_give_up(TOO_SLOW);
 }
 
 void saved_variables_save(void)
@@ -144,6 +154,8 @@ void saved_variables_save(void)
         python_image_keep_only(guest.logs, IMAGE_REASON, "the interpreter had died before it");
         return;
     }
+    /* This remains if we are killed before the end. */
+    python_image_keep_only(guest.logs, IMAGE_REASON, TOO_SLOW);
     stream_send_event(json_pack("{s:s}", "event", "saving_variables"));
     stream_flush();
 
@@ -153,7 +165,7 @@ void saved_variables_save(void)
     is_saving = true;
     python_image_write(interpreter,
                        &(struct image_request){ .directory = guest.logs,
-                                                .timeout_ms = SAVE_VARIABLES_MS - MARGIN_MS,
+                                                .timeout_ms = SAVE_VARIABLES_MS + STOP_QUEUED_MS,
                                                 .done = on_saved });
     await_image(interpreter);
 }

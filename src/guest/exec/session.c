@@ -242,8 +242,10 @@ static int prepare_settings(const struct session *session, struct job *job, stru
 
     bool resumes = job->language->saves_state && !job->reset && !job->streamed;
     auto_free char *record = resumes ? shell_record_earlier() : NULL;
-    if (record)
+    if (record) {
         add_setting(cell, shell_record_rewinds() ? "rewind" : "resume", record);
+        job->outcome.notice.variables = VARIABLES_RESUMED;
+    }
     if (session->variables_are_due)
         add_variables(cell, "keep", &session->new_variables);
     if (cell->directory)

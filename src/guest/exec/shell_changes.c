@@ -219,13 +219,32 @@ static bool append_with_references(struct buffer *out, const struct statement *s
     return literal != value;
 }
 
+/* An element of an array is empty if it needs a variable that is missing. The others remain. */
+static bool append_element(struct buffer *out, const struct statement *array, const char *value)
+{
+    json_auto_t *needed = json_object();
+    struct statement element = { array->name, false, array->environment, needed };
+    auto_buffer struct buffer word = { 0 };
+    if (!append_with_references(&word, &element, value))
+        return false;
+    const char *name;
+    json_t *unused;
+    json_object_foreach (needed, name, unused)
+        buffer_printf(out, "${__sandpit_environment[%s]+", name);
+    buffer_puts(out, word.data);
+    for (size_t i = 0; i < json_object_size(needed); i++)
+        buffer_puts(out, "}");
+    return true;
+}
+
 static void append_statement(struct buffer *out, const struct statement *statement,
                              const char *text)
 {
     for (const char *at = text, *end; *at; at = end) {
         auto_buffer struct buffer value = { 0 };
         end = is_quote(at) ? read_quoted(at, &value) : skip_token(at);
-        if (!append_with_references(out, statement, buffer_text(&value)))
+        bool is_element = !statement->is_alias && at - text >= 2 && starts_with(at - 2, "]=");
+        if (!(is_element ? append_element : append_with_references)(out, statement, buffer_text(&value)))
             buffer_append(out, at, (size_t)(end - at));
     }
     const char *name;

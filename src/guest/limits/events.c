@@ -28,6 +28,11 @@ void limit_mark_reported(void)
     reported = counts;
 }
 
+void limit_mark_kind_reported(enum limit_kind kind)
+{
+    reported.of[kind] = counts.of[kind];
+}
+
 json_t *limit_hits_since(const struct limit_counts *since)
 {
     json_t *names = NULL;

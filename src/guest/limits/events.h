@@ -33,6 +33,7 @@ struct limit_counts limit_counts_now(void);
 /* The counts as of the last call to limit_mark_reported, which follows each reply about a job. */
 struct limit_counts limit_counts_reported(void);
 void limit_mark_reported(void);
+void limit_mark_kind_reported(enum limit_kind kind);
 
 /* An object with a member for each limit that has been hit since then, or NULL if none has. */
 json_t *limit_hits_since(const struct limit_counts *since);

@@ -72,6 +72,7 @@ struct sandbox {
     bool has_writable_system; /* the guest agent saves its changes before it exits */
     bool has_restored_system; /* or is doing so */
     bool may_save_variables;  /* the stop allows for that, once */
+    bool has_waited_for_others; /* its stop got more time, as other sandboxes were stopping too */
     bool is_saving_variables; /* the guest agent has asked for more time to stop */
     char *system_notice;      /* owned; notices.from_backend may point to it */
     char *packages_notice;    /* owned; notices.from_backend may point to it */

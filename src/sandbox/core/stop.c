@@ -7,6 +7,7 @@
 
 #define SYNC_TIMEOUT_MS 600000
 #define SAVE_SYSTEM_TIMEOUT_MS 120000
+#define MS_PER_OTHER_STOP 300
 
 int sandbox_check_not_ended(const struct sandbox_metadata *metadata, const char *id,
                             struct error *err)
@@ -81,9 +82,28 @@ static void destroy(struct sandbox *box)
     box->stop_steps->destroy(box);
 }
 
+static uint64_t count_other_stops(const struct sandbox *box)
+{
+    uint64_t count = 0;
+    const struct sandbox *other;
+    TAILQ_FOREACH (other, &box->manager->sandboxes, link)
+        if (other != box && other->state == SANDBOX_STOPPING)
+            count++;
+    return count;
+}
+
+/* Sandboxes that stop together compete for the CPUs, so a guest agent may not even have begun. */
 static void on_deadline(uv_timer_t *timer)
 {
-    destroy(container_of(timer, struct sandbox, timer));
+    struct sandbox *box = container_of(timer, struct sandbox, timer);
+    bool may_wait = (box->may_save_variables || box->is_saving_variables) &&
+                    box->state == SANDBOX_STOPPING && !box->has_waited_for_others;
+    uint64_t more_ms = may_wait ? count_other_stops(box) * MS_PER_OTHER_STOP : 0;
+    box->has_waited_for_others |= may_wait;
+    if (more_ms > 0)
+        uv_timer_start(timer, on_deadline, MIN(more_ms, STOP_QUEUED_MS), 0);
+    else
+        destroy(box);
 }
 
 static void hang_up(struct sandbox *box)

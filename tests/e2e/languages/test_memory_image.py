@@ -1,12 +1,16 @@
 """Python's memory image: any snapshot restores the variables, also in another sandbox, and they
 outlast a stop. test_image_workloads.py compares the results of libraries."""
 
+import contextlib
+import os
 import re
 import shutil
+import signal
 import struct
+import time
 
 import pytest
-from harness import eventually
+from harness import descendants_of, eventually, process_field
 from selection import CONDA
 
 pytestmark = [pytest.mark.users("either"), pytest.mark.needs("host")]
@@ -115,6 +119,51 @@ def test_an_unchanged_interpreter_is_not_written_again(server):
     assert save() != first
 
 
+def test_an_image_is_written_again_if_a_mapped_file_has_changed(server):
+    named(server).value(LOAD_LIBRARY)
+    server.call("snapshot", name="s")
+    server.output("rm lib.so")
+    server.call("snapshot", name="s")
+    assert server.value("len(x)", sandbox_id=clone(server)) == "59994"
+
+
+def test_a_save_says_what_it_holds(serve):
+    server = named(serve("--disk-mb", 64))
+    blank = server.call("snapshot", name="s")
+    assert blank["variables"] and "Python" not in blank.text
+    server.value("import mmap; f = open('/tmp/m', 'w+b', 0); f.write(b'1'); m = mmap.mmap(3, 1)")
+    saved = server.call("snapshot", name="s")
+    assert "with Python's variables" in saved.text and "has mapped /tmp/m" in saved.text
+
+    server.value("large = b'x' * (60 << 20)")
+    saved = server.call("snapshot", name="s")
+    assert not saved["variables"] and "disk limit" in saved.text and "still rolls" in saved.text
+    server.value("m[0] = 50; del f")
+    assert server.call("snapshot", action="restore")["variables"]
+
+
+def test_new_sandboxes_say_what_did_not_come(server):
+    named(server).value(
+        "import concurrent.futures as c, os, tempfile; os.chdir(tempfile.mkdtemp())\n"
+        "pool = c.ProcessPoolExecutor(1); pool.submit(int).result()"
+    )
+    server.call("snapshot", name="s")
+    assert "(it is now /workspace)" in server.call("create_sandbox", from_snapshot="s").text
+    forked = server.call("fork")
+    assert "process pools" in forked.text and "working directory" not in forked.text
+    again = server.call("fork", sandbox_id=forked["sandboxes"][0])
+    assert again["variables"] and "process pools" not in again.text
+
+
+def test_a_restore_that_needs_too_much_memory_blames_no_cell(server):
+    named(server).value("import mmap; m = mmap.mmap(-1, 80 << 20); m.write(b'x' * len(m))")
+    server.call("snapshot", name="s")
+    created = server.call("create_sandbox", from_snapshot="s", memory_mb=64)
+    if created["variables"]:
+        pytest.skip("without a cgroup, the restore ends before the limit is checked")
+    assert "limits_met" not in server.python("m", sandbox_id=created["sandbox_id"])
+
+
 def test_a_death_while_saving_fails_the_save_at_once(server):
     server.value(
         "import os, sys\n"
@@ -135,7 +184,10 @@ def test_files_are_reopened_in_the_new_sandbox(server):
         "db.execute('create table t as select 1'); db.execute('insert into t values (2)');"
     )
     server.call("snapshot", name="s")
-    child = {"sandbox_id": clone(server)}
+    created = server.call("create_sandbox", from_snapshot="s")
+    assert "uncommitted changes" in created.text and "temporary or deleted files" in created.text
+    assert "#" not in created.text
+    child = {"sandbox_id": created["sandbox_id"]}
     server.value("log.write('b'); log.flush(); view[0] = ord('x')", **child)
     assert server.output("cat log data", **child) == "abx2"
     assert server.output("cat log data") == "a12"
@@ -199,17 +251,51 @@ def test_ids_of_the_old_sandbox_mean_nothing_in_the_new(server):
 def test_each_child_has_its_own_entropy(server, seeded):
     draw = (
         "secrets.token_hex(), uuid.uuid4(), ssl.RAND_bytes(8).hex(), tempfile.mktemp(), "
+        "db.execute('select random()').fetchone()[0], "
         "random.random(), numpy.random.random()"
     )
     named(server).value(
-        f"import numpy.random, random, secrets, ssl, tempfile, uuid; {draw}\n"
+        f"import numpy.random, random, secrets, sqlite3, ssl, tempfile, uuid\n"
+        f"db = sqlite3.connect(':memory:'); {draw}\n"
         "state = random.getstate(); random.seed(5); random.setstate(state)\n"
         f"if {seeded}: random.seed(1); numpy.random.seed(1)"
     )
     server.call("snapshot", name="s")
     draws = [server.value(draw, sandbox_id=clone(server)) for _ in range(2)] + [server.value(draw)]
     distinct = [len(set(each)) for each in zip(*(each.split(", ") for each in draws))]
-    assert distinct == [3, 3, 3, 3] + [1 if seeded else 3] * 2
+    assert distinct == [3] * 5 + [1 if seeded else 3] * 2
+
+
+@pytest.mark.parametrize("seeded", [pytest.param(each, marks=CONDA) for each in (False, True)])
+def test_libraries_are_reseeded_or_named(serve_with, seeded):
+    draw = "torch.rand(1).item(), polars.Series(range(10**6)).sample(2).sum()"
+    server = named(serve_with("data-python"))
+    server.value(
+        f"import duckdb, polars, torch; {draw}\n"
+        f"if {seeded}: torch.manual_seed(1); polars.set_random_seed(1)",
+        wait_s=55,
+        timeout_s=55,
+    )
+    forked = server.call("fork", count=2)
+    assert "DuckDB's random()" in forked.text
+    first, second = (server.value(draw, sandbox_id=each).split() for each in forked["sandboxes"])
+    assert [a == b for a, b in zip(first, second)] == [seeded] * 2
+
+
+@pytest.mark.parametrize("repeats", [1, 60, 400])
+def test_an_image_has_no_value_that_the_sandbox_was_given(server, repeats):
+    def secret(kind):
+        return f"-{kind}-4711" * repeats
+
+    named(server, env={"FIRST": secret("first"), "READ": secret("read")})
+    server.value("import os; len(os.environ['READ']); del os.environ['READ']; kept = 'x' + '-4712'")
+    server.call("create_sandbox", name="box", env={"FIRST": secret("second")})
+    server.value("y = 1", env={"KEY": secret("call"), "FIRST": secret("third")})
+    shown = server.value("os.popen('echo $KEY').read(9)", env={"KEY": "harmless"})
+    assert shown == "'harmless\\n'"
+    server.call("snapshot", name="s")
+    assert set(server.output(f"grep -aoE '[a-z]+-471[12]' {SNAPSHOT_IMAGE}").split()) == {"x-4712"}
+    assert server.value("os.environ['FIRST']") == repr(secret("second"))
 
 
 def test_a_child_has_its_own_environment(server):
@@ -273,14 +359,71 @@ def test_variables_outlast_the_server(serve_with, python, end):
 def test_variables_wait_for_the_first_python_call(serve, is_paused):
     server = named(serve())
     server.value("x = 1")
+    server.bash("v=1")
     if is_paused:
         server.call("pause")
     for _ in range(2):
         server.close()
         server = again(serve)
-        assert "as are Python's" in server.bash("true").text
+        result = server.bash("echo $v")
+        assert (result["state"], result["stdout"]) == ("kept", "1\n")
+        assert "as are Python's" in result.text
     server.call("snapshot", name="s")
     assert server.value("x") == server.value("x", sandbox_id=clone(server)) == "1"
+
+
+def test_a_changed_file_is_never_read_as_the_old_one(serve):
+    server = named(serve())
+    server.output("for f in same edited swapped gone; do seq 9999 > $f; done")
+    server.value(
+        "import mmap, numpy, os; names = sorted(os.listdir())\n"
+        "files = {name: open(name, 'rb', 0) for name in names}\n"
+        "maps = {name: mmap.mmap(files[name].fileno(), 0, prot=1) for name in names}\n"
+        "array = numpy.memmap('edited', mode='c'); array[0] = 7\n"
+        "def works(read):\n"
+        "    try: return bool(read(1))\n"
+        "    except (OSError, ValueError): return False"
+    )
+    server.close()
+    server = again(serve)
+    server.output(
+        "sed -i s/1/2/ edited; rm gone; tr 1 2 < swapped > new; touch -r swapped new; mv new swapped"
+    )
+    result = server.python("[[n for n in names if works(of[n].read)] for of in (files, maps)]")
+    assert (result["state"], result["result"]) == ("kept", "[['same'], ['same']]")
+    assert "/workspace/edited, /workspace/gone, /workspace/swapped" in result.text
+    crashed = server.python("array.sum()")
+    assert crashed["state"] == "rolled_back" and "/workspace/" not in crashed.text
+
+
+def test_a_stop_reuses_the_image_of_a_snapshot(serve, host):
+    server = named(serve())
+    server.value("x = 1")
+    server.call("snapshot", name="s")
+    server.close()
+    assert [image.stat().st_nlink for image in images_of(host)] == [2, 2]
+    assert again(serve).value("x") == "1"
+
+
+def test_a_guest_agent_that_is_slow_to_stop_among_others_still_saves(serve):
+    server = named(serve())
+    server.value("x = 1")
+    server.call("fork", count=9)
+    agents = [
+        pid
+        for pid in descendants_of(server.process.pid)
+        if process_field(pid, "Name") == "sandpit-agent"
+    ]
+    assert len(agents) >= 10
+    for pid in agents:  # as if they got no CPU
+        os.kill(pid, signal.SIGSTOP)
+    server.process.stdin.close()
+    time.sleep(1.5)  # longer than a single sandbox gets
+    for pid in agents:
+        with contextlib.suppress(ProcessLookupError):  # a spare sandbox's
+            os.kill(pid, signal.SIGCONT)
+    server.close()
+    assert again(serve).value("x") == "1"
 
 
 def test_variables_outlast_an_idle_stop(serve):

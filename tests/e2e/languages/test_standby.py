@@ -225,7 +225,7 @@ def test_stale_writer_does_not_damage_crashed_cells_output(server):
         "draft, untouched = open('draft', 'w'), open('untouched', 'w'); draft.write('draft')"
     )
     finish = "archive.writestr('b', '2' * 999); archive.close(); open('draft', 'w').write('final')"
-    assert "written to since" in server.python(f"{finish}\n{CRASH}").text
+    assert "changed since" in server.python(f"{finish}\n{CRASH}").text
     server.python("archive = draft = None; untouched.write('fine'); untouched.close()")
     assert server.output("cat draft untouched") == "finalfine"
     assert server.value("len(zipfile.ZipFile('a.zip').read('b'))") == "999"

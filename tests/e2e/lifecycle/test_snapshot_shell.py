@@ -149,6 +149,16 @@ def test_a_new_sandbox_gets_the_changes_on_top_of_its_own_env(work):
     assert work.output("echo $PATH").startswith("/own:")
 
 
+def test_a_missing_variable_empties_only_its_elements_of_an_array(work):
+    work.bash('a=(1 "}\' $TOKEN $KEY" "2 3"); declare -A m=([lr]=0.1 [t]=$TOKEN)')
+    save(work)
+    show = 'printf "<%s>" "${a[@]}" "${m[lr]}" "${m[t]}"'
+    clone(work, env={"TOKEN": "t *"})
+    assert work.output(show) == "<1><><2 3><0.1><t *>"
+    clone(work, env={"TOKEN": "t *", "KEY": "k"})
+    assert work.output(show) == "<1><}' t * k><2 3><0.1><t *>"
+
+
 def test_a_snapshot_stores_no_value_of_the_environment(work):
     work.call("write_file", path="~/.bashrc", content='FROM_RC=$LIST; alias rc="echo $LIST"')
     work.bash('c=("$TOKEN" "<$KEY>"); alias t="echo $LATE"; export -n KEY; LIST+=:x; : "$TOKEN"')

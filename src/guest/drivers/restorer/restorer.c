@@ -48,6 +48,7 @@ static struct {
 } image;
 
 static const char *shared_path; /* NULL for a private image */
+static char lost_mappings[64 << 10];
 static const char *environment;
 static size_t environment_length, environment_count;
 static uintptr_t next_data = RESTORER_DATA;
@@ -221,6 +222,20 @@ static void place_kernel_region(const struct image_region *region)
     require(false, OTHER_KERNEL);
 }
 
+static bool note_lost_mapping(const struct image_region *region)
+{
+    const char *path = image.names + region->name; /* in which the kernel has escaped newlines */
+    char *end = lost_mappings + strlen(lost_mappings);
+    size_t room = (size_t)(lost_mappings + sizeof lost_mappings - end);
+    if (strlen(path) + 2 * sizeof(struct short_text) > room)
+        return false;
+    end = stpcpy(end, text_with_number("", (long)region->start, " ").text);
+    end = stpcpy(end, text_with_number("", (long)(region->end - region->start), " ").text);
+    stpcpy(stpcpy(end, path), "\n");
+    return true;
+}
+
+/* Returns -1 for a data file that is no longer the same. */
 static long open_mapped_file(const struct image_region *region)
 {
     const char *path = image.names + region->name;
@@ -228,18 +243,22 @@ static long open_mapped_file(const struct image_region *region)
     long fd = sys(openat, AT_FDCWD, path, (writes ? O_RDWR : O_RDONLY) | O_NONBLOCK);
     struct file_version now;
     const struct file_version *then = &region->version;
-    if (fd < 0 || !image_read_file_version(fd, region->protection & PROT_EXEC, &now))
-        refuse_with("", path, ", which it had loaded, is missing");
-    bool fits = region->flags & REGION_FOLLOWS_FILE
-                    ? now.size >= then->size
-                    : now.size == then->size && now.modified_ns == then->modified_ns &&
-                          now.first_page == then->first_page;
-    if (!fits)
-        refuse_with("", path, ", which it had loaded, has changed");
-    return fd;
+    bool exists = fd >= 0 && image_read_file_version(fd, region->protection & PROT_EXEC, &now);
+    if (exists && now.size == then->size && now.modified_ns == then->modified_ns &&
+        now.first_page == then->first_page &&
+        (!(region->flags & REGION_SAMPLED) ||
+         image_sample(fd, region->file_offset, image_mapped_length(region)) == region->sample))
+        return fd;
+    if (!(region->flags & REGION_DATA) || !note_lost_mapping(region))
+        refuse_with("", path,
+                    exists ? ", which it had loaded, has changed"
+                           : ", which it had loaded, is missing");
+    sys(close, fd);
+    return -1;
 }
 
-static void map_region(const struct image_region *region, uint32_t protection)
+/* Returns false if its file is lost. Using the region then faults, rather than read other data. */
+static bool map_region(const struct image_region *region, uint32_t protection)
 {
     static const struct {
         enum region_flag flag;
@@ -248,14 +267,14 @@ static void map_region(const struct image_region *region, uint32_t protection)
                    { REGION_NO_HUGE_PAGES, MADV_NOHUGEPAGE },
                    { REGION_WIPE_ON_FORK, MADV_WIPEONFORK },
                    { REGION_DONT_FORK, MADV_DONTFORK } };
-    bool has_file = region->kind == REGION_FILE;
-    long fd = has_file ? open_mapped_file(region) : -1;
+    long fd = region->kind == REGION_FILE ? open_mapped_file(region) : -1;
+    bool has_file = fd >= 0, is_lost = region->kind == REGION_FILE && !has_file;
     int flags = MAP_FIXED | (has_file ? 0 : MAP_ANONYMOUS) |
-                (region->flags & REGION_SHARED ? MAP_SHARED : MAP_PRIVATE) |
+                (region->flags & REGION_SHARED && !is_lost ? MAP_SHARED : MAP_PRIVATE) |
                 (region->flags & REGION_STACK ? MAP_GROWSDOWN : 0) |
                 (region->flags & REGION_NO_RESERVE ? MAP_NORESERVE : 0);
     uint64_t length = region->end - region->start;
-    require(sys(mmap, region->start, length, protection, flags, fd,
+    require(sys(mmap, region->start, length, is_lost ? PROT_NONE : protection, flags, fd,
                 has_file ? region->file_offset : 0) >= 0,
             "its memory cannot be mapped");
     if (has_file)
@@ -263,6 +282,7 @@ static void map_region(const struct image_region *region, uint32_t protection)
     for (size_t i = 0; i < sizeof advice / sizeof *advice; i++)
         if (region->flags & advice[i].flag)
             sys(madvise, region->start, length, advice[i].advice);
+    return !is_lost;
 }
 
 static void load_extent(const struct image_extent *extent)
@@ -294,10 +314,11 @@ static void load_memory(void)
         }
         bool has_extents = extent < end && extent->start < region->end;
         uint32_t protection = has_extents ? PROT_READ | PROT_WRITE : region->protection;
-        map_region(region, protection);
+        bool is_mapped = map_region(region, protection);
         for (; extent < end && extent->start < region->end; extent++)
-            load_extent(extent);
-        if (protection != region->protection)
+            if (is_mapped)
+                load_extent(extent);
+        if (is_mapped && protection != region->protection)
             require(sys(mprotect, region->start, region->end - region->start, region->protection) ==
                         0,
                     "its memory cannot be mapped");
@@ -309,7 +330,7 @@ static void load_memory(void)
 static const struct image_handoff *make_handoff(void)
 {
     size_t length = sizeof(struct image_handoff) + (environment_count + 1) * sizeof(char *) +
-                    environment_length + (shared_path ? strlen(shared_path) + 1 : 0);
+                    environment_length + strlen(lost_mappings) + 1 + (shared_path ? strlen(shared_path) + 1 : 0);
     long address = sys(mmap, NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     require(address >= 0, NO_MEMORY);
     struct image_handoff *handoff = to_pointer((uintptr_t)address);
@@ -320,6 +341,8 @@ static const struct image_handoff *make_handoff(void)
     for (size_t i = 0; i < environment_count; i++, next += strlen(next) + 1)
         handoff->environment[i] = next;
     image.header.bounds.env_end = (uintptr_t)next;
+    handoff->lost_mappings = next;
+    next = stpcpy(next, lost_mappings) + 1;
     if (shared_path) {
         stpcpy(next, shared_path);
         handoff->shared_image = next;

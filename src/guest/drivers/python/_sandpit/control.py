@@ -27,6 +27,8 @@ def fingerprint_variables(variables: dict[bytes, bytes]) -> dict[int, int]:
 # The environment that the sandbox has set, as opposed to the code. Hashed, because a memory image
 # must not carry it to another sandbox.
 given_variables = fingerprint_variables(posix.environ)
+# Kept so that an image can leave them out. One that the code replaced would otherwise be freed.
+initial_values = list(posix.environ.values())
 
 received, unsent = bytearray(), bytearray()
 sending = _thread.RLock()  # type: ignore[attr-defined]

@@ -19,7 +19,7 @@ from _sandpit import control
 
 RESTORED = (f"{control.WORKSPACE}/", "/home/")
 MEMORY_DEVICES = 1  # the major number of /dev/null and /dev/urandom
-LOST_FILES = "open files that were locked, or written to since (open them again)"
+LOST_FILES = "open files that were locked, or changed since (open them again)"
 LOST_OTHERS = "connections, listening sockets and pipes"
 MAX_LISTED = 5
 

@@ -39,8 +39,12 @@ class Generator:
     def note_write(self, state: object, _: object) -> None:
         self.is_seeded = not any(state is each for each in self.unseeded_states)
 
+    def refresh(self) -> None:
+        if not self.is_seeded:
+            self.reseed()
 
-generators: list[Generator] = []
+
+reseeders: list[Callable[[], None]] = []  # one for each library that is being watched
 
 
 def watch(module: Any, name: str, note: Callable[[object, object], None]) -> None:
@@ -59,20 +63,82 @@ def watch(module: Any, name: str, note: Callable[[object, object], None]) -> Non
 
 
 def watch_random(module: Any) -> None:
-    generators.append(Generator(module, "getstate", "setstate"))
+    reseeders.append(Generator(module, "getstate", "setstate").refresh)
 
 
 def watch_numpy(module: Any) -> None:
-    generators.append(Generator(module, "get_state", "set_state", "set_bit_generator"))
+    reseeders.append(Generator(module, "get_state", "set_state", "set_bit_generator").refresh)
 
 
-def refresh() -> None:
-    """secrets, uuid4 and arc4random ask the kernel, or keep their state in memory that an image
-    leaves out. Copies of OpenSSL in other libraries reseed when they see the new pid."""
-    for generator in generators:
-        if not generator.is_seeded:
-            generator.reseed()
-    if ssl := sys.modules.get("_ssl"):
-        ssl.RAND_add(os.urandom(SEED_BYTES), SEED_BYTES)
-    if names := getattr(sys.modules.get("tempfile"), "_name_sequence", None):
+def watch_polars(module: Any) -> None:
+    if not (set_seed := getattr(module, "set_random_seed", None)):
+        return
+    is_seeded = False
+
+    def note_seed(*_: object) -> None:
+        nonlocal is_seeded
+        is_seeded = True
+
+    def reseed() -> None:
+        if not is_seeded:
+            set_seed(int.from_bytes(os.urandom(8), "little"))
+
+    watch(module, "set_random_seed", note_seed)
+    reseeders.append(reseed)
+
+
+def watch_torch(module: Any) -> None:
+    """The generator remembers its seed, also across get_state and set_state."""
+    if not (generator := getattr(module, "default_generator", None)):
+        return
+    random_seeds: list[object] = [generator.initial_seed()]
+
+    def reseed() -> None:
+        if generator.initial_seed() in random_seeds:
+            random_seeds.append(generator.seed())
+
+    watch(module, "seed", lambda _, seed: random_seeds.append(seed))
+    reseeders.append(reseed)
+
+
+def reseed_openssl(module: Any) -> bool:
+    module.RAND_add(os.urandom(SEED_BYTES), SEED_BYTES)
+    return True
+
+
+def reseed_tempfile(module: Any) -> bool:
+    if names := module._name_sequence:
         names._rng_pid = None
+    return True
+
+
+def reseed_sqlite(module: Any) -> bool:
+    """A request for no bytes makes SQLite ask the kernel for a new seed."""
+    try:
+        sys.modules["ctypes"].CDLL(vars(module).get("__file__")).sqlite3_randomness(0, None)
+    except (AttributeError, OSError):  # it is linked statically
+        return False
+    return True
+
+
+# Each row has a module, what reseeds it and returns whether it could, and what repeats otherwise.
+# Nothing shows whether the code has seeded a DuckDB connection, so those are left alone.
+LIBRARIES: tuple[tuple[str, Callable[[Any], bool], str], ...] = (
+    ("_ssl", reseed_openssl, ""),
+    ("tempfile", reseed_tempfile, ""),
+    ("_sqlite3", reseed_sqlite, "SQLite's random() and randomblob()"),
+    ("duckdb", lambda _: False, "DuckDB's random() and uuid(), until you use a new cursor()"),
+)
+
+
+def refresh() -> list[str]:
+    """Returns what stays the same in every sandbox. secrets, uuid4 and arc4random ask the kernel,
+    or keep their state in memory that an image leaves out. Copies of OpenSSL in other libraries
+    reseed when they see the new pid."""
+    for reseeder in reseeders:
+        reseeder()
+    return [
+        f"fresh randomness for {repeating} (every copy draws the same values)"
+        for name, reseed, repeating in LIBRARIES
+        if name in sys.modules and not reseed(sys.modules[name])
+    ]

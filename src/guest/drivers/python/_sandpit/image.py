@@ -11,7 +11,7 @@ import errno
 import os
 import sys
 
-from _sandpit import control, databases, descriptors, imports, relocation, standby, threads
+from _sandpit import control, databases, descriptors, imports, relocation, settings, standby, threads
 from _sandpit.cells import Interpreter
 from _sandpit.schedule import Schedule
 
@@ -27,8 +27,11 @@ REASONS = {
     errno.ETIME: "writing them took too long",
 }
 
-# The last cell before the image for a snapshot, and that file's version.
-latest: tuple[int, tuple[int, int] | None] | None = None
+LOST_MAPPINGS = "memory maps of files that changed or are gone (using one crashes; map it again)"
+TCACHE_SIZES, TCACHE_DEPTH = range(520, 1040, 16), 7  # Python itself allocates smaller blocks
+
+# The path of the image that was last written, and its version_of.
+latest: tuple[str, object] | None = None
 
 
 class RefusedError(Exception):
@@ -74,18 +77,51 @@ def make_plan(request: Request, directory: str, blanked: list[int]) -> Plan:
     return plan
 
 
-def can_change_between_cells(interpreter: Interpreter) -> bool:
+def can_change_between_cells(interpreter: Interpreter, maps: bytes) -> bool:
     handled = standby.ALL_SIGNALS - {_signal.SIGINT}
     return (
         bool(threads.thread_ids())
         or interpreter.idle is not control.is_readable_within
-        or b" rw-s " in descriptors.read_proc("maps")
+        or b" rw-s " in maps
         or any(callable(_signal.getsignal(number)) for number in handled)
     )
 
 
-def version_of(interpreter: Interpreter, path: str) -> tuple[int, tuple[int, int] | None]:
-    return interpreter.last_done, imports.version_of(path)
+def describe_files(maps: bytes) -> object:
+    """An image fits only the files that were mapped or open when it was written."""
+    paths = {os.fsdecode(line[line.index(b"/") :]) for line in maps.split(b"\n") if b"/" in line}
+    for fd in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):  # the listing's own
+            paths.add(os.readlink(f"/proc/self/fd/{fd}"))
+    return {path: imports.version_of(path) for path in paths if path.startswith("/")}
+
+
+def version_of(interpreter: Interpreter, path: str, files: object) -> object:
+    return interpreter.last_done, imports.version_of(path), files
+
+
+def reuse_latest(interpreter: Interpreter, request: Request, files: object) -> int:
+    """Returns FAILED if the last image is outdated. A stop links to that of a snapshot."""
+    if not latest or latest[1] != version_of(interpreter, latest[0], files):
+        return FAILED
+    if latest[0] == request.path:
+        return UNCHANGED
+    try:
+        os.link(latest[0], request.temporary)
+    except OSError:
+        return FAILED
+    return WRITTEN
+
+
+def clear_cached_blocks() -> None:
+    """glibc keeps a few freed blocks of each size in a cache, where they look as if in use."""
+    libc = ctypes.PyDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    for size in TCACHE_SIZES:
+        for block in [libc.malloc(size) for _ in range(TCACHE_DEPTH)]:
+            if block:
+                ctypes.memset(block, 0, size)
+            libc.free(ctypes.c_void_p(block))
 
 
 def write(request: Request, saved: standby.Checkpoint, origin: relocation.Origin) -> bool:
@@ -97,8 +133,10 @@ def write(request: Request, saved: standby.Checkpoint, origin: relocation.Origin
             from _sandpit import entropy, rollback  # noqa: F401
         if not _thread._count():
             saved.objects = rollback.find_repairable()
+        clear_cached_blocks()
     # A revived thread could read os.environ before it has been filled in again.
     blanked = [] if databases.has_working_threads() else origin.find_given_bytes()
+    blanked += settings.find_exported_bytes()
     plan = None
     try:
         plan = make_plan(request, saved.directory, blanked)
@@ -115,21 +153,31 @@ def write(request: Request, saved: standby.Checkpoint, origin: relocation.Origin
     return bool(result)
 
 
+def close_lost_mappings() -> list[str]:
+    listing = ctypes.c_char_p.in_dll(threads.load_library(), "image_lost_mappings").value
+    if not listing:
+        return []
+    with control.LibraryImports():
+        from _sandpit import restored
+    return [f"{LOST_MAPPINGS}: {descriptors.name_files(restored.close_lost_mappings(listing))}"]
+
+
 def resume(interpreter: Interpreter, saved: standby.Checkpoint, origin: relocation.Origin) -> None:
+    settings.exported.clear()
     origin.adopt_environment()
     with control.LibraryImports():
         from _sandpit import entropy, rollback
     started, done_count, is_new = rollback.await_resume()
-    if is_new:
-        entropy.refresh()
+    repeating = entropy.refresh() if is_new else []
     standby.note_new_process()
     if threading := sys.modules.get("threading"):
         threading.main_thread()._native_id = os.getpid()
 
+    unmapped = close_lost_mappings()
     saved.detached = threads.rebuilt_descriptors()
     saved.objects = rollback.all_objects() if saved.objects is None else saved.objects
     origin.trust_proxy(rollback.instances(saved.objects, "_ssl", "_SSLContext"))
-    losses = rollback.repair(saved) + origin.find_losses()
+    losses = unmapped + rollback.repair(saved) + origin.find_losses() + repeating
     # Cells keep their numbers, by which tracebacks find their lines.
     interpreter.cell_count = max(started, interpreter.cell_count)
     interpreter.pid, interpreter.done_count = os.getpid(), done_count
@@ -142,9 +190,13 @@ def save(interpreter: Interpreter, schedule: Schedule, words: list[str]) -> None
     global latest
     request = Request(words)
     threads.stop_pools()
-    may_change = can_change_between_cells(interpreter)
-    if not may_change and latest == version_of(interpreter, request.path):
-        control.send(f"imaged {UNCHANGED}")
+    try:
+        maps = descriptors.read_proc("maps")
+        files = None if can_change_between_cells(interpreter, maps) else describe_files(maps)
+    except OSError:  # no descriptor to spare
+        files = None
+    if files and (reply := reuse_latest(interpreter, request, files)):
+        control.send(f"imaged {reply}")
         return
     latest = None
     with contextlib.suppress(OSError):  # its room is needed
@@ -161,7 +213,9 @@ def save(interpreter: Interpreter, schedule: Schedule, words: list[str]) -> None
             control.send(f"imaged {FAILED}")
             return
         if is_original:
-            latest = None if may_change else version_of(interpreter, request.temporary)
+            if files:  # writing has loaded more libraries
+                files = describe_files(descriptors.read_proc("maps"))
+                latest = request.path, version_of(interpreter, request.temporary, files)
             control.send(f"imaged {WRITTEN}")
         else:
             resume(interpreter, saved, origin)

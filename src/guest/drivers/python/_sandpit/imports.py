@@ -38,7 +38,9 @@ ADAPTERS = {
     "numpy.random": ("entropy", "watch_numpy"),
     "pandas": ("display", "adapt_pandas"),
     "plotly.io._renderers": ("display", "adapt_plotly"),
+    "polars.functions.random": ("entropy", "watch_polars"),
     "random": ("entropy", "watch_random"),
+    "torch.random": ("entropy", "watch_torch"),
 }
 
 path_files: dict[str, set[str]] = {}  # the .pth files already read, by directory

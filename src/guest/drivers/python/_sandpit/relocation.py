@@ -5,21 +5,17 @@ from __future__ import annotations
 
 import ctypes
 import os
-import posix
 import sys
 import time
 from typing import Any
 
 from _sandpit import control
+from _sandpit.settings import BYTES_HEADER, variables
 
 PROXY_AUTHORITIES = "/run/sandpit/network/extra-authorities.pem"
 # A context with this many CAs is taken to have loaded a public bundle, rather than pinned ones.
 MANY_AUTHORITIES = 20
-BYTES_HEADER = bytes.__basicsize__ - 1
-SOLE_REFERENCE = 2  # the dict's, and that of the call that counts them
 CLOCK_RESTARTED = "earlier readings of time.monotonic() and timers based on them (a reboot)"
-
-variables: dict[bytes, bytes] = posix.environ  # the dict behind os.environ
 
 
 def read_authorities() -> str:
@@ -56,18 +52,22 @@ class Origin:
         self.time = time.monotonic()
 
     def find_given_bytes(self) -> list[int]:
-        """Returns the start and end address of each name and value that only os.environ has."""
+        """Returns the start and end address of each name and value that only the driver has."""
+        held = [*variables, *variables.values(), *control.initial_values]
+        ours: dict[int, int] = {}
+        for address in map(id, held):
+            ours[address] = ours.get(address, 1) + 2  # its holder's and this list's; 1 for the count
         addresses = []
-        for view in (variables.keys(), variables.values()):
-            for count, each in zip(list(map(sys.getrefcount, view)), view):
-                if count == SOLE_REFERENCE:
-                    addresses += [id(each) + BYTES_HEADER, id(each) + BYTES_HEADER + len(each)]
+        for count, each in zip(list(map(sys.getrefcount, held)), held):
+            if count == ours[id(each)]:
+                addresses += [id(each) + BYTES_HEADER, id(each) + BYTES_HEADER + len(each)]
         return addresses
 
     def adopt_environment(self) -> None:
         """The native library has already replaced libc's `environ`."""
         fresh = read_environ()
         control.given_variables = control.fingerprint_variables(fresh)
+        control.initial_values = list(fresh.values())
         for name in [name for name in fresh if hash(name) in self.removed]:
             del fresh[name]
             os.unsetenv(name)

@@ -111,6 +111,16 @@ def remap_all(entries: list[list[bytes]]) -> tuple[set[bytes], list[Callable[[],
     return followed, closers
 
 
+def close_lost_mappings(listing: bytes) -> list[str]:
+    """Takes what the restorer could not map (../native/image_format.h), and returns the paths."""
+    mappings, paths = Mappings(), []
+    for line in listing.split(b"\n")[:-1]:
+        start, length, path = line.split(b" ", 2)
+        mappings.unmap(int(start), int(length))
+        paths.append(os.fsdecode(path))
+    return paths
+
+
 def close_files(fds: set[int]) -> None:
     """Their buffers would otherwise go on serving the old file's bytes."""
     names = ("BufferedReader", "BufferedRandom", "BufferedWriter", "FileIO")

@@ -32,9 +32,11 @@ from _sandpit.descriptors import Detached
 from _sandpit.standby import Checkpoint
 
 UNKNOWN_EXIT_CODE = 255
-ABANDONED = "The interpreter was rolled back, and this did not survive. Start it again."
+ABANDONED = "This did not survive when the interpreter was rolled back or copied. Start it again."
 CHILDREN = "child processes (they keep running; exit codes will read 255)"
 FORMER_CHILDREN = "child processes (exit codes will read 255)"
+UNCOMMITTED = "SQLite connections to files, and their uncommitted changes (connect again and redo)"
+UNNAMED_FILES = "temporary or deleted files that were open"
 LOKY_PACKAGES = ("joblib.externals.loky", "loky")
 LOKY_WORKERS = "joblib's worker processes (it starts new ones)"
 HELD_LOCKS = "multiprocessing locks that the dead cell or a worker took (still held; make new ones)"
@@ -92,6 +94,13 @@ def close_if_on_disk(connection: Any) -> bool:
     if on_disk:
         connection.close()
     return on_disk
+
+
+def close_if_uncommitted(connection: Any) -> bool:
+    try:
+        return bool(connection.in_transaction) and close_if_on_disk(connection)
+    except sys.modules["_sqlite3"].ProgrammingError:  # closed
+        return False
 
 
 def is_running(pid: int) -> bool:
@@ -194,6 +203,8 @@ def end_pool(pool: Any) -> bool:
 
 
 def end_process_executor(executor: Any) -> bool:
+    if getattr(executor, "_broken", None) == ABANDONED:
+        return False
     workers = executor._processes or {}
     executor._broken = ABANDONED
     stop_thread(executor._executor_manager_thread)
@@ -222,6 +233,7 @@ REPAIRS: list[tuple[str, str, Callable[[Any], bool], str]] = [
         (f"{package}.process_executor", "ProcessPoolExecutor", end_loky_executor, LOKY_WORKERS)
         for package in LOKY_PACKAGES
     ),
+    ("_sqlite3", "Connection", close_if_uncommitted, UNCOMMITTED),
     ("_sqlite3", "Connection", close_if_on_disk, "SQLite connections to files (connect again)"),
     ("subprocess", "Popen", disown, CHILDREN),
     ("multiprocessing.process", "BaseProcess", disown_forked, CHILDREN),
@@ -344,11 +356,27 @@ def reopen_files(objects: list[Any], all_detached: list[Detached]) -> list[str]:
             except (KeyError, OSError, ValueError):  # another kind of file, or a closed one
                 continue
 
-    lost = [each for each in all_detached if not each.reopen()]
-    files = descriptors.name_files(
-        each.path.removesuffix(" (deleted)") for each in lost if each.is_file
-    )
-    return sorted({f"{each.loss}: {files}" if each.is_file else each.loss for each in lost})
+    return name_losses([each for each in all_detached if not each.reopen()])
+
+
+def name_losses(lost: list[Detached]) -> list[str]:
+    losses = {each.loss for each in lost if not each.is_file}
+    paths = [each.path for each in lost if each.is_file]
+    # An mmap object has a descriptor of its own, without which it still works.
+    for line in descriptors.read_proc("maps").split(b"\n") if paths else ():
+        path = os.fsdecode(line.partition(b"/")[2]).removesuffix(" (deleted)")
+        own = [each for each in paths if each.removesuffix(" (deleted)") == f"/{path}"]
+        if own and "mmap" in sys.modules and not path.endswith("-shm"):
+            paths.remove(own[0])
+    paths = [each.removesuffix(" (deleted)") for each in paths]
+    named = [each for each in paths if os.path.exists(each)]
+    if named:
+        losses.add(f"{descriptors.LOST_FILES}: {descriptors.name_files(named)}")
+    if gone := set(paths) - set(named):
+        # The kernel calls a file that never had a name "#" and its inode.
+        names = descriptors.name_files(each for each in gone if "/#" not in each)
+        losses.add(f"{UNNAMED_FILES}: {names}" if names else UNNAMED_FILES)
+    return sorted(losses)
 
 
 def describe(
@@ -366,11 +394,14 @@ def describe(
     return f"{text} These did not come back: {'; '.join(losses)}."
 
 
-def find_restored_files(saved: Checkpoint) -> None:
+def find_restored_files(saved: Checkpoint) -> list[str]:
     for each in saved.detached:
         each.follow_path()
     if os.access(saved.directory, os.X_OK):
         os.chdir(saved.directory)
+    elif saved.is_image:
+        return [f"the working directory {saved.directory} (it is now {os.getcwd()})"]
+    return []
 
 
 def await_resume() -> tuple[int, int, bool]:
@@ -390,9 +421,8 @@ def repair(saved: Checkpoint) -> list[str]:
     streams.restore_outputs()
     if saved.random and not saved.has_threads:  # only os.fork reseeds the generator
         saved.random[0].setstate(saved.random[1])
-    if saved.for_snapshot:
-        find_restored_files(saved)
-    losses = release_native_locks(saved.detached)
+    losses = find_restored_files(saved) if saved.for_snapshot else []
+    losses += release_native_locks(saved.detached)
     objects = all_objects() if saved.objects is None else saved.objects
     losses += apply_repairs(objects) + find_held_locks(objects)
     forget_children()

@@ -1,6 +1,7 @@
 /* The table that descriptors_record.c fills in and descriptors_rebuild.c reads. Private to them. */
 #pragma once
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -53,6 +54,7 @@ struct descriptor {
     union {
         struct {
             long offset;
+            uint64_t sample; /* for an image, if it is_reader */
             bool is_lock_known, is_missing;
         } file;
         struct {
@@ -81,6 +83,14 @@ extern __attribute__((visibility("hidden"))) struct table *table;
 static inline struct descriptor *table_end(void)
 {
     return table->entries + table->count;
+}
+
+/* The kernel's own files have no contents that an offset could belong to. */
+static inline bool is_reader(const struct descriptor *entry)
+{
+    return S_ISREG(entry->status.st_mode) && (entry->flags & O_ACCMODE) != O_WRONLY &&
+           !(entry->flags & O_PATH) && !has_prefix(entry->saved, "/proc/") &&
+           !has_prefix(entry->saved, "/sys/");
 }
 
 static inline struct short_text link_of(int fd)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "guest/drivers/python/native/descriptor_table.h"
+#include "guest/drivers/python/native/image_format.h"
 
 #define PORT_TIMEOUT_MS 1000
 
@@ -66,15 +67,32 @@ bool descriptors_reattach(void)
 
 /* Rebuilding */
 
-static bool would_overwrite(const struct descriptor *entry)
+static bool has_changed(const struct descriptor *entry)
 {
     struct stat now = { 0 };
     const struct stat *then = &entry->status;
     sys(fstat, entry->fd, &now);
+    return now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
+           now.st_mtim.tv_nsec != then->st_mtim.tv_nsec;
+}
+
+static bool would_overwrite(const struct descriptor *entry)
+{
     bool writes = (entry->flags & O_ACCMODE) != O_RDONLY && !(entry->flags & O_APPEND);
-    bool has_changed = now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
-                       now.st_mtim.tv_nsec != then->st_mtim.tv_nsec;
-    return writes && has_changed && S_ISREG(now.st_mode);
+    return writes && S_ISREG(entry->status.st_mode) && has_changed(entry);
+}
+
+/* A copy has kept its file, but an image has only the path, where another file may be by now. */
+static bool would_read_other_file(const struct descriptor *entry, int flags)
+{
+    if (!table->is_for_image || !is_reader(entry))
+        return false;
+    if (has_changed(entry))
+        return true;
+    long fd = sys(openat, AT_FDCWD, link_of(entry->fd).text, flags);
+    uint64_t sample = image_sample(fd, 0, (uint64_t)entry->status.st_size);
+    sys(close, fd);
+    return sample != entry->file.sample;
 }
 
 static void reopen_file(struct descriptor *entry, const char *const *replaced)
@@ -84,9 +102,9 @@ static void reopen_file(struct descriptor *entry, const char *const *replaced)
             replace(entry, sys(openat, AT_FDCWD, entry->saved, O_PATH));
 
     int flags = entry->flags & ~(O_NOFOLLOW | O_TMPFILE);
-    if (entry->report.is_locked || entry->file.is_missing || would_overwrite(entry) ||
+    if (entry->report.is_locked || entry->file.is_missing || would_overwrite(entry) || would_read_other_file(entry, flags) ||
         !replace(entry, sys(openat, AT_FDCWD, link_of(entry->fd).text, flags)))
-        entry->report.loss = LOSS_FILE;
+        entry->report.loss = flags & O_PATH ? LOSS_NONE : LOSS_FILE; /* inert since an earlier loss */
     else if (entry->file.offset > 0)
         sys(lseek, entry->fd, entry->file.offset, SEEK_SET);
 }

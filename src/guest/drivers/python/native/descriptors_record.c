@@ -21,6 +21,7 @@
 #include <unistd.h>
 
 #include "guest/drivers/python/native/descriptor_table.h"
+#include "guest/drivers/python/native/image_format.h"
 
 /* Major device numbers. */
 #define MEMORY_DEVICES 1
@@ -87,6 +88,8 @@ static int record_file(struct descriptor *entry, const char *path)
     entry->file.is_lock_known = has_prefix(table->info, "pos:");
     int result = save_text(entry, path);
     entry->report.path = entry->saved;
+    if (result == 0 && table->is_for_image && is_reader(entry))
+        entry->file.sample = image_sample(entry->fd, 0, (uint64_t)entry->status.st_size);
     return result;
 }
 

@@ -34,6 +34,9 @@ struct image_plan {
 /* Returns 1 once the image is written, 0 in a restored process, or a negative error number. */
 EXPORTED long image_save(struct image_plan *plan);
 
+/* In a restored process: see struct image_handoff. */
+EXPORTED const char *image_lost_mappings;
+
 /* What the kernel knows about the process, apart from its memory, threads and descriptors. */
 static struct {
     uint64_t actions[SIGNAL_COUNT][4];
@@ -84,6 +87,7 @@ static void resume(const struct image_plan *plan, const struct image_handoff *ha
     sys(munmap, 0, RESTORER_CODE_END);
     sys(munmap, RESTORER_DATA, RESTORER_DATA_END - RESTORER_DATA);
     *plan->options.environ = handoff->environment;
+    image_lost_mappings = handoff->lost_mappings;
     if (handoff->shared_image && strlen(handoff->shared_image) < sizeof shared_image)
         stpcpy(shared_image, handoff->shared_image);
     threads_adopt_process();

@@ -1,5 +1,6 @@
 #include "guest/drivers/python/native/image_format.h"
 
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
@@ -11,6 +12,7 @@
 #endif
 
 #define LANES 4
+#define SAMPLES 16
 
 /* The round function of XXH64. */
 static uint64_t mix(uint64_t state, uint64_t word)
@@ -62,6 +64,25 @@ uint64_t image_kernel_fingerprint(void)
     sys(uname, &names);
     return mix(hash_bytes(names.release, sizeof names.release),
                hash_bytes(names.version, sizeof names.version));
+}
+
+uint64_t image_sample(long fd, uint64_t start, uint64_t length)
+{
+    char part[IMAGE_PAGE];
+    uint64_t checksum = 0, size = MIN(length, sizeof part);
+    uint64_t count = MIN(SAMPLES, howmany(length, sizeof part));
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t offset = (length - size) * i / MAX(count - 1, 1);
+        long got = sys(pread64, fd, part, size, start + offset);
+        checksum = image_checksum(checksum, part, (size_t)MAX(got, 0));
+    }
+    return checksum;
+}
+
+uint64_t image_mapped_length(const struct image_region *region)
+{
+    uint64_t size = (uint64_t)region->version.size;
+    return MIN(region->end - region->start, size - MIN(size, region->file_offset));
 }
 
 bool image_read_file_version(long fd, bool is_code, struct file_version *version)

@@ -15,7 +15,7 @@
 #include <sys/prctl.h>
 
 #define IMAGE_MAGIC "sandpit"
-#define IMAGE_VERSION 1
+#define IMAGE_VERSION 2
 #define IMAGE_PAGE 4096UL
 #define IMAGE_ALIGNMENT (128UL << 10)
 #define IMAGE_BLOCK (256UL << 10) /* extents are copied and checksummed in blocks of this size */
@@ -61,7 +61,8 @@ enum region_flag {
     REGION_NO_HUGE_PAGES = 1 << 4,
     REGION_WIPE_ON_FORK = 1 << 5,
     REGION_DONT_FORK = 1 << 6,
-    REGION_FOLLOWS_FILE = 1 << 7, /* shows whatever the file holds by now, if that is no shorter */
+    REGION_DATA = 1 << 7, /* of a file that the code may change; only this region is lost then */
+    REGION_SAMPLED = 1 << 8,
 };
 
 /* Inodes differ between sandboxes. The first page of a library has its build id. */
@@ -75,6 +76,7 @@ struct image_region {
     uint32_t kind, flags, protection;
     uint32_t name; /* an offset into the names */
     struct file_version version;
+    uint64_t sample; /* with REGION_SAMPLED, image_sample of the mapped part of the file */
 };
 
 struct image_extent {
@@ -86,6 +88,8 @@ struct image_extent {
 struct image_handoff {
     char **environment;
     const char *shared_image; /* the path that extents are mapped from, or NULL */
+    /* "START LENGTH PATH" and a newline for each REGION_DATA that was left inaccessible. */
+    const char *lost_mappings;
 };
 
 uint64_t image_checksum(uint64_t previous, const void *bytes, size_t length);
@@ -94,6 +98,13 @@ uint64_t image_header_checksum(const struct image_header *header);
 /* These change if the processor's features or the kernel do. */
 uint64_t image_cpu_fingerprint(void);
 uint64_t image_kernel_fingerprint(void);
+
+/* A checksum of some evenly spaced parts of that range. Files that are written in the same clock
+ * tick, or unpacked from one archive, can have the same size and mtime. */
+uint64_t image_sample(long fd, uint64_t start, uint64_t length);
+
+/* How much of the region its file covers. */
+uint64_t image_mapped_length(const struct image_region *region);
 
 /* Only code is read, so `fd` may otherwise be an O_PATH handle. */
 bool image_read_file_version(long fd, bool is_code, struct file_version *version);

@@ -20,12 +20,16 @@
 #include <sys/stat.h>
 
 #include "guest/drivers/python/native/system.h"
+#include "guest/drivers/python/native/threads.h"
 
 #define PAGE_IS_GUARD (1ULL << 58)
 #define PAGE_IS_FILE (1ULL << 61)
 #define PAGE_IS_IN_USE (3ULL << 62) /* present or swapped */
 
+#define CHUNK_PREVIOUS_IN_USE 1
 #define CHUNK_IS_MMAPPED 2
+#define CHUNK_ALIGNMENT 16UL
+#define FREE_CHUNK_HEADER 48 /* two sizes and four links */
 /* Each costs two of the 65,530 mappings that a process may have by default. */
 #define MAX_MAPPABLE 16384
 /* Saving this many zeros is cheaper than starting another extent. */
@@ -100,19 +104,47 @@ static bool find_lasting_file(const struct mapping *mapping, struct image_region
 {
     const char *path = mapping->name;
     bool is_code = region->protection & PROT_EXEC, is_shared = region->flags & REGION_SHARED;
-    bool is_temporary = has_prefix(path, "/tmp/");
+    /* SQLite deletes this index with its last connection, and reads it as ours is closed. */
+    bool is_sqlite_index = is_shared && strcmp(strrchr(path, '-') ?: "", "-shm") == 0;
     struct stat status = { 0 };
-    if (has_prefix(path, "/run/sandpit/python/") || has_prefix(path, "/dev/") ||
+    if (has_prefix(path, "/run/sandpit/python/") || has_prefix(path, "/dev/") || is_sqlite_index ||
         sys(newfstatat, AT_FDCWD, path, &status, 0) < 0 || status.st_ino != mapping->inode)
         return false;
     /* Closing anything but an O_PATH handle would release the process's POSIX locks on the file. */
     long fd = sys(openat, AT_FDCWD, path, (is_code ? O_RDONLY : O_PATH) | O_CLOEXEC);
     bool is_found = image_read_file_version(fd, is_code, &region->version);
     sys(close, fd);
-    if (is_shared && (is_temporary || region->protection & PROT_WRITE ||
-                      has_prefix(path, "/workspace/") || has_prefix(path, "/home/")))
-        region->flags |= REGION_FOLLOWS_FILE;
     return is_found;
+}
+
+static bool is_library(const struct image_layout *layout, const char *path)
+{
+    for (size_t i = 0; i < layout->header.region_count; i++)
+        if (layout->regions[i].protection & PROT_EXEC &&
+            strcmp(layout->names + layout->regions[i].name, path) == 0)
+            return true;
+    return false;
+}
+
+/* Samples through the mapping, because opening and closing the file would release its locks. */
+static void mark_data_files(struct image_layout *layout)
+{
+    long memory = sys(openat, AT_FDCWD, "/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    for (size_t i = 0; i < layout->header.region_count; i++) {
+        struct image_region *region = &layout->regions[i];
+        const char *path = layout->names + region->name;
+        bool is_changeable = (region->flags & REGION_SHARED && region->protection & PROT_WRITE) ||
+                             has_prefix(path, "/tmp/") || has_prefix(path, "/workspace/") ||
+                             has_prefix(path, "/home/");
+        if (region->kind != REGION_FILE || !is_changeable || is_library(layout, path))
+            continue;
+        region->flags |= REGION_DATA;
+        if (memory >= 0 && layout->sources[i].is_readable && layout->sources[i].pages == SAVE_NONE) {
+            region->flags |= REGION_SAMPLED;
+            region->sample = image_sample(memory, region->start, image_mapped_length(region));
+        }
+    }
+    sys(close, memory);
 }
 
 /* Separate copies of such memory would no longer show each other's writes. */
@@ -289,6 +321,38 @@ static void clear_free_blocks(uint64_t page, uint64_t size)
     clear(page + pool->next_offset, size - pool->next_offset);
 }
 
+static uint64_t size_field(uint64_t chunk)
+{
+    return ((const uint64_t *)to_pointer(chunk))[1];
+}
+
+/* Returns where the next chunk of the heap starts, or 0 if this is no chunk. */
+static uint64_t chunk_after(uint64_t chunk, uint64_t heap_end)
+{
+    uint64_t size = size_field(chunk) & ~(uint64_t)CHUNK_PREVIOUS_IN_USE;
+    return size > 0 && size % CHUNK_ALIGNMENT == 0 && size <= heap_end - chunk ? chunk + size : 0;
+}
+
+/* The same for malloc's free chunks, if the chunks tile the heap. The last one is always free. A
+ * parked thread could be in the middle of splitting a chunk, so there must be none. */
+static void clear_free_chunks(const struct prctl_mm_map *bounds)
+{
+    uint64_t first = roundup(bounds->start_brk, CHUNK_ALIGNMENT), end = bounds->brk, chunk = first;
+    while (chunk && chunk + CHUNK_ALIGNMENT <= end)
+        chunk = chunk_after(chunk, end);
+    if (chunk != end || threads_any_parked())
+        return;
+    for (uint64_t next, at = first; at < end; at = next) {
+        next = chunk_after(at, end);
+        if (next < end && size_field(next) & CHUNK_PREVIOUS_IN_USE)
+            continue;
+        for (uint64_t from = at + FREE_CHUNK_HEADER, to; from < next; from = to) {
+            to = MIN(next, roundup(from + 1, IMAGE_PAGE));
+            clear(from, to - from);
+        }
+    }
+}
+
 static void add_owned(struct image_layout *layout, uint64_t start, uint64_t end, bool is_chunk)
 {
     struct owned_range *next = layout->owned + layout->owned_count;
@@ -322,6 +386,8 @@ static void find_owners(struct image_layout *layout, const struct malloc_totals 
                 size = heap_end - page;
                 if (totals->heap_bytes >= heap_end - heap)
                     add_owned(layout, page, heap_end, false);
+                if (totals->heap_bytes >= heap_end - heap && is_for_others)
+                    clear_free_chunks(&layout->header.bounds);
             } else if (!has_contents(layout, i, page)) {
                 size = IMAGE_PAGE;
             } else if ((size = chunk_at(page))) {
@@ -402,6 +468,7 @@ const char *image_layout_fill(struct image_layout *layout, const struct malloc_t
     const char *refusal = find_regions(layout, absorbed);
     if (refusal)
         return refusal;
+    mark_data_files(layout);
     layout->pagemap = sys(openat, AT_FDCWD, "/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
     if (layout->pagemap < 0)
         return "its page tables cannot be read";

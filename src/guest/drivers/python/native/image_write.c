@@ -14,6 +14,7 @@ struct writer {
     struct image_layout *layout;
     long file, memory;
     int64_t deadline;
+    struct address_range unused_stack;
 };
 
 static bool read_bounds(struct image_header *header)
@@ -75,6 +76,7 @@ static void blank_environment(const struct writer *writer, struct address_range 
     const struct prctl_mm_map *bounds = &writer->layout->header.bounds;
     char *block = writer->layout->block;
     blank(block, held, bounds->env_start, bounds->env_end);
+    blank(block, held, writer->unused_stack.start, writer->unused_stack.end);
     for (char **entry = *options->environ; entry && *entry; entry++)
         blank(block, held, (uintptr_t)*entry, (uintptr_t)*entry + strlen(*entry));
     for (size_t i = 0; i < options->blanked_count; i++)
@@ -141,6 +143,18 @@ static long write_file(const struct writer *writer)
     return write_tables(writer);
 }
 
+/* setenv, for one, leaves a copy of its arguments there. */
+static struct address_range find_unused_stack(const struct image_layout *layout)
+{
+    uint64_t pointer = layout->header.stack_pointer;
+    for (size_t i = 0; i < layout->header.region_count; i++) {
+        const struct image_region *region = &layout->regions[i];
+        if (region->flags & REGION_STACK && region->start <= pointer && pointer < region->end)
+            return (struct address_range){ region->start, pointer };
+    }
+    return (struct address_range){ 0 };
+}
+
 static long write_with(struct image_layout *layout, const struct image_job *job)
 {
     struct image_options *options = job->options;
@@ -166,6 +180,7 @@ static long write_with(struct image_layout *layout, const struct image_job *job)
     if (layout->saved_bytes > options->max_bytes)
         return -EFBIG;
 
+    writer.unused_stack = find_unused_stack(layout);
     writer.memory = sys(openat, AT_FDCWD, "/proc/self/mem", O_RDONLY | O_CLOEXEC);
     writer.file =
         sys(openat, AT_FDCWD, options->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
