@@ -42,12 +42,12 @@ static void on_saved(void *ctx, const struct snapshot_result *result, const stru
     json_set_string(call->structured, "state", "kept");
     snapshot_note_checkpoint(call, &result->checkpoint);
     json_set_count(call->structured, "added_bytes", result->added_bytes);
-    result_succeed(call, NULL,
-                   "Saved snapshot '%s' (%" PRIu64 " bytes, %" PRIu64
-                   " of them new) of /workspace, "
-                   "the home folder and the system%s.",
-                   result->name, result->bytes, result->added_bytes,
-                   result->checkpoint.outcome == CHECKPOINT_MADE ? ", with Python's variables" : "");
+    result_succeed(
+        call, NULL,
+        "Saved snapshot '%s' (%" PRIu64 " bytes, %" PRIu64 " of them new) of /workspace, "
+        "the home folder and the system%s.",
+        result->name, result->bytes, result->added_bytes,
+        result->checkpoint.outcome == CHECKPOINT_MADE ? ", with Python's variables" : "");
 }
 
 static void note_stopped(struct call *call, const struct process_list *processes)

@@ -1,7 +1,7 @@
 #include "wire/guest_replies.h"
 
-#include <stdio.h>
 #include <signal.h>
+#include <stdio.h>
 
 #include "base/text.h"
 

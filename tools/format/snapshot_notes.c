@@ -22,8 +22,7 @@ void snapshot_note_checkpoint(struct call *call, const struct checkpoint_reply *
     bool has_only_copy = checkpoint->outcome == CHECKPOINT_ONLY_COPY;
     json_set_flag(call->structured, "variables", !failure && !has_only_copy);
     if (failure || has_only_copy)
-        call_note(call, "Python's variables are not in it, as %s.",
-                  *checkpoint->reason || !failure ? checkpoint->reason : failure);
+        call_note(call, "Python's variables are not in it, as %s.", failure ?: checkpoint->reason);
     if (has_only_copy)
         call_note(call, "A restore here still rolls them back while this is the latest snapshot, "
                         "but they will not reach forks or new sandboxes, or outlast a restart.");

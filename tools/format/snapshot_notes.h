@@ -14,6 +14,7 @@ void snapshot_note_losses(struct call *call, const char *losses);
 void snapshot_note_variables(struct call *call, bool has_variables, const char *reason);
 void snapshot_note_system(struct call *call, const struct restored_system *system);
 
-/* Variables, losses and system, for a new sandbox. `checkpoint` is CHECKPOINT_MADE if it is unknown. */
+/* Variables, losses and system, for a new sandbox. `checkpoint` is CHECKPOINT_MADE if it is
+ * unknown. */
 void snapshot_note_fill(struct call *call, const struct snapshot_fill_result *fill,
                         enum checkpoint_outcome checkpoint);

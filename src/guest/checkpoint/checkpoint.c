@@ -10,8 +10,8 @@
  * output pipes, which the two share. One request at a time works on the checkpoint.
  *
  * `checkpoint` discards the old copy, has the driver write the image, and then sends `keep`, on
- * which the driver forks and answers `kept PID`. If Python is busy, standbys are off, or no image can
- * be written, the reply says what the snapshot is `without`. If no cell has run, the checkpoint
+ * which the driver forks and answers `kept PID`. If Python is busy, standbys are off, or no image
+ * can be written, the reply says what the snapshot is `without`. If no cell has run, the checkpoint
  * is blank, and rolling back to it just ends the interpreter.
  *
  * `rollback` arrives after the files have been restored, while the sandbox is still frozen:
@@ -48,8 +48,8 @@
 static void on_lost(struct standby *standby);
 
 static struct {
-    char snapshot[ID_SIZE]; /* the snapshot's id; empty if there is no checkpoint */
-    bool blank;             /* no cell had run, so there was nothing to copy */
+    char snapshot[ID_SIZE];          /* the snapshot's id; empty if there is no checkpoint */
+    bool blank;                      /* no cell had run, so there was nothing to copy */
     char no_image[MAX_IMAGE_REASON]; /* why the snapshot has none; empty if it has one */
     bool is_for_fork; /* the save under way needs only an image, and leaves the copy alone */
     struct standby copy;
@@ -101,29 +101,15 @@ static void answer_without(const char *why)
     answer(json_pack("{s:s}", "without", why));
 }
 
-/* Returns the path of a file in /tmp that Python has mapped, or NULL. An image has the contents of
- * a deleted one. */
-static json_t *find_temporary_mapping(void)
-{
-    const struct interpreter *interpreter = python_in_use();
-    auto_buffer struct buffer maps = { 0 };
-    if (!interpreter || !procfs_read(interpreter->process.pid, "maps", &maps))
-        return NULL;
-    for (char *rest = maps.data, *line; (line = strsep(&rest, "\n"));) {
-        const char *path = strchr(line, '/');
-        if (path && starts_with(path, "/tmp/") && !strstr(path, " (deleted)"))
-            return json_from_text(path);
-    }
-    return NULL;
-}
-
 static void answer_saved(bool has_copy)
 {
-    if (*checkpoint.no_image)
-        answer(json_pack("{s:s, s:o}", "without", has_copy ? "image" : "failed", "reason",
+    if (*checkpoint.no_image && !has_copy)
+        answer(json_pack("{s:s}", "without", "failed"));
+    else if (*checkpoint.no_image)
+        answer(json_pack("{s:s, s:o}", "without", "image", "reason",
                          json_from_text(checkpoint.no_image)));
     else
-        answer(json_pack("{s:o*}", "temporary", find_temporary_mapping()));
+        answer(json_pack("{s:o*}", "temporary", python_find_temporary_mapping()));
 }
 
 static void answer_without_copy(void)

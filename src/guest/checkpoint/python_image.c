@@ -17,6 +17,7 @@
 #define TEMPORARY "python-1.new" /* in the logs, so that no snapshot stores half an image */
 /* Left free below the disk limit, for the image's tables and for job records. */
 #define DISK_RESERVE (16 * MIB)
+#define MAX_MAPS (16 * MIB)
 
 /* The replies to `image`, as in drivers/python/_sandpit/image.py. */
 enum {
@@ -108,6 +109,26 @@ static bool is_in_memory(const char *directory)
     return statfs(directory, &filesystem) == 0 && filesystem.f_type == TMPFS_MAGIC;
 }
 
+static bool read_maps(pid_t pid, struct buffer *maps)
+{
+    auto_free char *path = xasprintf("/proc/%d/maps", pid);
+    return read_file_at(AT_FDCWD, path, MAX_MAPS, maps) == 0;
+}
+
+json_t *python_find_temporary_mapping(void)
+{
+    const struct interpreter *interpreter = python_in_use();
+    auto_buffer struct buffer maps = { 0 };
+    if (!interpreter || !read_maps(interpreter->process.pid, &maps))
+        return NULL;
+    for (char *rest = maps.data, *line; (line = strsep(&rest, "\n"));) {
+        const char *path = strchr(line, '/');
+        if (path && starts_with(path, "/tmp/") && !strstr(path, " (deleted)"))
+            return json_from_text(path);
+    }
+    return NULL;
+}
+
 /* Writing */
 
 void python_image_give_up(const char *reason)
@@ -174,7 +195,7 @@ static void exempt_shared_image(pid_t pid)
 {
     auto_buffer struct buffer maps = { 0 };
     auto_free char *ending = xasprintf("/%s\n", names[IMAGE_MEMORY]);
-    char *end = procfs_read(pid, "maps", &maps) ? strstr(buffer_text(&maps), ending) : NULL;
+    char *end = read_maps(pid, &maps) ? strstr(buffer_text(&maps), ending) : NULL;
     if (!end)
         return;
     end[strlen(ending) - 1] = '\0';

@@ -23,6 +23,10 @@ const struct language *python_language(void);
 /* The current Python interpreter, or NULL if there is none or it has had no cell. */
 struct interpreter *python_in_use(void);
 
+/* The path of a file in /tmp that it has mapped, or NULL. A deleted file does not count, as an
+ * image has its contents. */
+json_t *python_find_temporary_mapping(void);
+
 /* Fills in `reason` for IMAGE_REASON. */
 enum image_file python_image_find(const char *directory, char reason[static MAX_IMAGE_REASON]);
 

@@ -118,7 +118,8 @@ static void on_saved(const char *reason)
 static uint64_t queued_ms(pid_t pid)
 {
     auto_buffer struct buffer text = { 0 };
-    const char *field = procfs_read(pid, "schedstat", &text) ? strchr(buffer_text(&text), ' ') : NULL;
+    const char *field =
+        procfs_read(pid, "schedstat", &text) ? strchr(buffer_text(&text), ' ') : NULL;
     return field ? strtoull(field, NULL, 10) / 1000000 : 0;
 }
 

@@ -26,5 +26,6 @@ bool saved_variables_evict(void);
 /* The sandbox is being killed, so the next call saves nothing. */
 void saved_variables_disable(void);
 
-/* Kills every process but the interpreter, and blocks for up to SAVE_VARIABLES_MS, not counting up to STOP_QUEUED_MS of waiting for a CPU. */
+/* Kills every process but the interpreter, and blocks for up to SAVE_VARIABLES_MS, not counting up
+ * to STOP_QUEUED_MS of waiting for a CPU. */
 void saved_variables_save(void);

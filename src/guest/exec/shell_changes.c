@@ -244,7 +244,8 @@ static void append_statement(struct buffer *out, const struct statement *stateme
         auto_buffer struct buffer value = { 0 };
         end = is_quote(at) ? read_quoted(at, &value) : skip_token(at);
         bool is_element = !statement->is_alias && at - text >= 2 && starts_with(at - 2, "]=");
-        if (!(is_element ? append_element : append_with_references)(out, statement, buffer_text(&value)))
+        if (!(is_element ? append_element : append_with_references)(out, statement,
+                                                                    buffer_text(&value)))
             buffer_append(out, at, (size_t)(end - at));
     }
     const char *name;

@@ -68,14 +68,14 @@ struct sandbox {
     /* What lives as long as its processes */
     struct guest_client *guest; /* NULL once the stream is closed */
     struct guest_languages languages;
-    bool is_preparing_system; /* the backend's make_writable is under way */
-    bool has_writable_system; /* the guest agent saves its changes before it exits */
-    bool has_restored_system; /* or is doing so */
-    bool may_save_variables;  /* the stop allows for that, once */
+    bool is_preparing_system;   /* the backend's make_writable is under way */
+    bool has_writable_system;   /* the guest agent saves its changes before it exits */
+    bool has_restored_system;   /* or is doing so */
+    bool may_save_variables;    /* the stop allows for that, once */
     bool has_waited_for_others; /* its stop got more time, as other sandboxes were stopping too */
-    bool is_saving_variables; /* the guest agent has asked for more time to stop */
-    char *system_notice;      /* owned; notices.from_backend may point to it */
-    char *packages_notice;    /* owned; notices.from_backend may point to it */
+    bool is_saving_variables;   /* the guest agent has asked for more time to stop */
+    char *system_notice;        /* owned; notices.from_backend may point to it */
+    char *packages_notice;      /* owned; notices.from_backend may point to it */
     struct egress egress;
     TAILQ_HEAD(, job) jobs;
     size_t job_count;

@@ -131,15 +131,16 @@ def test_a_save_says_what_it_holds(serve):
     server = named(serve("--disk-mb", 64))
     blank = server.call("snapshot", name="s")
     assert blank["variables"] and "Python" not in blank.text
-    server.value("import mmap; f = open('/tmp/m', 'w+b', 0); f.write(b'1'); m = mmap.mmap(3, 1)")
+    server.value("import numpy; m = numpy.memmap('/tmp/m', mode='w+', shape=1)")
     saved = server.call("snapshot", name="s")
     assert "with Python's variables" in saved.text and "has mapped /tmp/m" in saved.text
 
     server.value("large = b'x' * (60 << 20)")
     saved = server.call("snapshot", name="s")
     assert not saved["variables"] and "disk limit" in saved.text and "still rolls" in saved.text
-    server.value("m[0] = 50; del f")
-    assert server.call("snapshot", action="restore")["variables"]
+    server.value("m[0] = 1")
+    restored = server.call("snapshot", action="restore")
+    assert restored["variables"] and "/tmp/m" not in restored.text
 
 
 def test_new_sandboxes_say_what_did_not_come(server):

@@ -330,7 +330,8 @@ static void load_memory(void)
 static const struct image_handoff *make_handoff(void)
 {
     size_t length = sizeof(struct image_handoff) + (environment_count + 1) * sizeof(char *) +
-                    environment_length + strlen(lost_mappings) + 1 + (shared_path ? strlen(shared_path) + 1 : 0);
+                    environment_length + strlen(lost_mappings) + 1 +
+                    (shared_path ? strlen(shared_path) + 1 : 0);
     long address = sys(mmap, NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     require(address >= 0, NO_MEMORY);
     struct image_handoff *handoff = to_pointer((uintptr_t)address);

@@ -11,7 +11,16 @@ import errno
 import os
 import sys
 
-from _sandpit import control, databases, descriptors, imports, relocation, settings, standby, threads
+from _sandpit import (
+    control,
+    databases,
+    descriptors,
+    imports,
+    relocation,
+    settings,
+    standby,
+    threads,
+)
 from _sandpit.cells import Interpreter
 from _sandpit.schedule import Schedule
 

@@ -56,7 +56,9 @@ class Origin:
         held = [*variables, *variables.values(), *control.initial_values]
         ours: dict[int, int] = {}
         for address in map(id, held):
-            ours[address] = ours.get(address, 1) + 2  # its holder's and this list's; 1 for the count
+            ours[address] = (
+                ours.get(address, 1) + 2
+            )  # its holder's and this list's; 1 for the count
         addresses = []
         for count, each in zip(list(map(sys.getrefcount, held)), held):
             if count == ours[id(each)]:

@@ -102,9 +102,11 @@ static void reopen_file(struct descriptor *entry, const char *const *replaced)
             replace(entry, sys(openat, AT_FDCWD, entry->saved, O_PATH));
 
     int flags = entry->flags & ~(O_NOFOLLOW | O_TMPFILE);
-    if (entry->report.is_locked || entry->file.is_missing || would_overwrite(entry) || would_read_other_file(entry, flags) ||
+    if (entry->report.is_locked || entry->file.is_missing || would_overwrite(entry) ||
+        would_read_other_file(entry, flags) ||
         !replace(entry, sys(openat, AT_FDCWD, link_of(entry->fd).text, flags)))
-        entry->report.loss = flags & O_PATH ? LOSS_NONE : LOSS_FILE; /* inert since an earlier loss */
+        entry->report.loss =
+            flags & O_PATH ? LOSS_NONE : LOSS_FILE; /* inert since an earlier loss */
     else if (entry->file.offset > 0)
         sys(lseek, entry->fd, entry->file.offset, SEEK_SET);
 }

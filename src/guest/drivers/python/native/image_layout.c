@@ -139,7 +139,8 @@ static void mark_data_files(struct image_layout *layout)
         if (region->kind != REGION_FILE || !is_changeable || is_library(layout, path))
             continue;
         region->flags |= REGION_DATA;
-        if (memory >= 0 && layout->sources[i].is_readable && layout->sources[i].pages == SAVE_NONE) {
+        if (memory >= 0 && layout->sources[i].is_readable &&
+            layout->sources[i].pages == SAVE_NONE) {
             region->flags |= REGION_SAMPLED;
             region->sample = image_sample(memory, region->start, image_mapped_length(region));
         }
