@@ -171,7 +171,12 @@ static void on_rolled_back(struct interpreter *interpreter, bool in_cell)
     if (finish_restore(session, buffer_text(&rollback->summary)))
         return;
     struct state_notice notice = { .variables = VARIABLES_FROM_STANDBY, .cell = rollback->cell };
-    snprintf(notice.summary, sizeof notice.summary, "%s", buffer_text(&rollback->summary));
+    auto_buffer struct buffer summary = { 0 };
+    buffer_puts(&summary, buffer_text(&rollback->summary));
+    if (session->notice.variables == VARIABLES_RESUMED && *session->notice.summary)
+        buffer_printf(&summary, " Earlier, these did not outlast the stop: %s.",
+                      session->notice.summary);
+    snprintf(notice.summary, sizeof notice.summary, "%s", buffer_text(&summary));
     add_notice(session, notice);
     if (session->active)
         attach_notice(session, session->active, !in_cell);

@@ -390,11 +390,12 @@ def test_a_changed_file_is_never_read_as_the_old_one(serve):
     server.output(
         "sed -i s/1/2/ edited; rm gone; tr 1 2 < swapped > new; touch -r swapped new; mv new swapped"
     )
-    result = server.python("[[n for n in names if works(of[n].read)] for of in (files, maps)]")
-    assert (result["state"], result["result"]) == ("kept", "[['same'], ['same']]")
-    assert "/workspace/edited, /workspace/gone, /workspace/swapped" in result.text
     crashed = server.python("array.sum()")
-    assert crashed["state"] == "rolled_back" and "/workspace/" not in crashed.text
+    assert crashed["state"] == "rolled_back"
+    assert "/workspace/edited, /workspace/gone, /workspace/swapped" in crashed.text
+    working = server.value("[[n for n in names if works(of[n].read)] for of in (files, maps)]")
+    assert working == "[['same'], ['same']]"
+    assert "/workspace/" not in server.python(CRASH).text
 
 
 def test_a_stop_reuses_the_image_of_a_snapshot(serve, host):

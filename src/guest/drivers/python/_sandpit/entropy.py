@@ -71,8 +71,9 @@ def watch_numpy(module: Any) -> None:
 
 
 def watch_polars(module: Any) -> None:
-    if not (set_seed := getattr(module, "set_random_seed", None)):
+    if not hasattr(module, "set_random_seed"):
         return
+    set_seed = module.set_random_seed
     is_seeded = False
 
     def note_seed(*_: object) -> None:
@@ -89,8 +90,9 @@ def watch_polars(module: Any) -> None:
 
 def watch_torch(module: Any) -> None:
     """The generator remembers its seed, also across get_state and set_state."""
-    if not (generator := getattr(module, "default_generator", None)):
+    if not hasattr(module, "default_generator"):
         return
+    generator = module.default_generator
     random_seeds: list[object] = [generator.initial_seed()]
 
     def reseed() -> None:
