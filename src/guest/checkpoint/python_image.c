@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "guest/exec/session.h"
 #include "guest/limits/disk.h"
+#include "guest/limits/events.h"
 #include "guest/limits/memory.h"
 #include "os/embedded.h"
 #include "os/fd.h"
@@ -16,6 +17,7 @@
 #define TEMPORARY "python-1.new" /* in the logs, so that no snapshot stores half an image */
 /* Left free below the disk limit, for the image's tables and for job records. */
 #define DISK_RESERVE (16 * MIB)
+#define MAX_MAPS (16 * MIB)
 
 /* The replies to `image`, as in drivers/python/_sandpit/image.py. */
 enum {
@@ -33,6 +35,7 @@ static const char *const names[IMAGE_NOTHING] = {
 
 static struct image_request writing; /* `done` is NULL unless one is under way */
 static void (*restore_done)(const char *losses, const char *reason);
+static uint64_t memory_kills_before; /* that restore */
 
 const struct language *python_language(void)
 {
@@ -106,6 +109,26 @@ static bool is_in_memory(const char *directory)
     return statfs(directory, &filesystem) == 0 && filesystem.f_type == TMPFS_MAGIC;
 }
 
+static bool read_maps(pid_t pid, struct buffer *maps)
+{
+    auto_free char *path = xasprintf("/proc/%d/maps", pid);
+    return read_file_at(AT_FDCWD, path, MAX_MAPS, maps) == 0;
+}
+
+json_t *python_find_temporary_mapping(void)
+{
+    const struct interpreter *interpreter = python_in_use();
+    auto_buffer struct buffer maps = { 0 };
+    if (!interpreter || !read_maps(interpreter->process.pid, &maps))
+        return NULL;
+    for (char *rest = maps.data, *line; (line = strsep(&rest, "\n"));) {
+        const char *path = strchr(line, '/');
+        if (path && starts_with(path, "/tmp/") && !strstr(path, " (deleted)"))
+            return json_from_text(path);
+    }
+    return NULL;
+}
+
 /* Writing */
 
 void python_image_give_up(const char *reason)
@@ -172,7 +195,7 @@ static void exempt_shared_image(pid_t pid)
 {
     auto_buffer struct buffer maps = { 0 };
     auto_free char *ending = xasprintf("/%s\n", names[IMAGE_MEMORY]);
-    char *end = procfs_read(pid, "maps", &maps) ? strstr(buffer_text(&maps), ending) : NULL;
+    char *end = read_maps(pid, &maps) ? strstr(buffer_text(&maps), ending) : NULL;
     if (!end)
         return;
     end[strlen(ending) - 1] = '\0';
@@ -180,6 +203,21 @@ static void exempt_shared_image(pid_t pid)
     struct stat status;
     if (is_in_memory(path) && stat(path, &status) == 0)
         memory_exempt_shared((uint64_t)status.st_blocks * 512);
+}
+
+static uint64_t count_memory_kills(void)
+{
+    memory_count_kills();
+    return limit_counts_now().of[LIMIT_MEMORY];
+}
+
+/* The reason reports a kill for memory, which the next cell would otherwise be blamed for. */
+static const char *explain_death(void)
+{
+    if (count_memory_kills() == memory_kills_before)
+        return "the restored interpreter died, perhaps for lack of memory";
+    limit_mark_kind_reported(LIMIT_MEMORY);
+    return "they need more memory than the sandbox's limit (memory_mb)";
 }
 
 static void on_restored(const char *losses)
@@ -193,7 +231,7 @@ static void on_restored(const char *losses)
     else if (*refusal)
         restore_done(NULL, refusal);
     else
-        restore_done(NULL, "the restored interpreter died, perhaps for lack of memory");
+        restore_done(NULL, explain_death());
 }
 
 void python_image_restore(const struct image_restore *restore)
@@ -201,6 +239,7 @@ void python_image_restore(const struct image_restore *restore)
     auto_free char *path = path_of(restore->directory, IMAGE_MEMORY);
     struct image_source source = { path, identify_drivers(), restore->is_shared, restore->is_new };
     struct error err;
+    memory_kills_before = count_memory_kills();
     struct interpreter *interpreter = interpreter_from_image(python_language(), &source, &err);
     restore_done = restore->done;
     session_restore(python_language(), interpreter, interpreter ? on_restored : NULL);

@@ -171,7 +171,12 @@ static void on_rolled_back(struct interpreter *interpreter, bool in_cell)
     if (finish_restore(session, buffer_text(&rollback->summary)))
         return;
     struct state_notice notice = { .variables = VARIABLES_FROM_STANDBY, .cell = rollback->cell };
-    snprintf(notice.summary, sizeof notice.summary, "%s", buffer_text(&rollback->summary));
+    auto_buffer struct buffer summary = { 0 };
+    buffer_puts(&summary, buffer_text(&rollback->summary));
+    if (session->notice.variables == VARIABLES_RESUMED && *session->notice.summary)
+        buffer_printf(&summary, " Earlier, these did not outlast the stop: %s.",
+                      session->notice.summary);
+    snprintf(notice.summary, sizeof notice.summary, "%s", buffer_text(&summary));
     add_notice(session, notice);
     if (session->active)
         attach_notice(session, session->active, !in_cell);
@@ -242,8 +247,10 @@ static int prepare_settings(const struct session *session, struct job *job, stru
 
     bool resumes = job->language->saves_state && !job->reset && !job->streamed;
     auto_free char *record = resumes ? shell_record_earlier() : NULL;
-    if (record)
+    if (record) {
         add_setting(cell, shell_record_rewinds() ? "rewind" : "resume", record);
+        job->outcome.notice.variables = VARIABLES_RESUMED;
+    }
     if (session->variables_are_due)
         add_variables(cell, "keep", &session->new_variables);
     if (cell->directory)
