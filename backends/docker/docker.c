@@ -177,7 +177,7 @@ static int remove_container(struct container *c, struct error *err)
 /* The guest agent of a server that was killed may still be saving Python's variables. */
 static void await_orphan(struct docker_api *api, const char *container)
 {
-    uint64_t deadline = monotonic_ms() + SAVE_VARIABLES_MS + STOP_GRACE_MS;
+    uint64_t deadline = monotonic_ms() + SAVE_VARIABLES_MS + STOP_QUEUED_MS + STOP_GRACE_MS;
     for (; monotonic_ms() < deadline; usleep(TIMEOUT_TICK_MS * 1000)) {
         json_auto_t *found = docker_api_call(api, "inspect a container", NULL, &(struct error){ 0 },
                                              "GET", "/containers/%s/json", container);

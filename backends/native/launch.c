@@ -454,7 +454,7 @@ static int open_files(const struct host *host, const char *path)
 static void await_earlier_guest(int files)
 {
     auto_fd int logs = openat(files, "logs", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    uint64_t deadline = monotonic_ms() + SAVE_VARIABLES_MS + STOP_GRACE_MS;
+    uint64_t deadline = monotonic_ms() + SAVE_VARIABLES_MS + STOP_QUEUED_MS + STOP_GRACE_MS;
     while (flock(logs, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK && monotonic_ms() < deadline)
         usleep(5000);
     flock(logs, LOCK_UN); /* a sandbox that is being launched may have a copy of the descriptor */

@@ -19,6 +19,8 @@
 #define STOP_GRACE_MS 1200
 /* How long a stop may take on top of that, to save Python's variables. */
 #define SAVE_VARIABLES_MS 10000
+/* The most that a stop is extended by for time spent waiting for a CPU. */
+#define STOP_QUEUED_MS 50000
 
 #define JOB_ID_PREFIX "p-"
 

@@ -23,7 +23,8 @@ def check(result, has_variables):
 
 
 def test_a_new_sandbox_gets_the_variables_or_the_reason(prepared, backend):
-    assert prepared.call("snapshot", name="s", sandbox_id="box")["variables"]
+    saved = prepared.call("snapshot", name="s", sandbox_id="box")
+    assert saved["variables"] == (backend.name != "gvisor"), saved
     created = prepared.call("create_sandbox", from_snapshot="s")
     assert created["variables"] == (backend.name != "gvisor"), created
     assert created["variables"] or NO_KERNEL_SUPPORT in created.text

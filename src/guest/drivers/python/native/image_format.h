@@ -15,7 +15,7 @@
 #include <sys/prctl.h>
 
 #define IMAGE_MAGIC "sandpit"
-#define IMAGE_VERSION 2
+#define IMAGE_VERSION 1
 #define IMAGE_PAGE 4096UL
 #define IMAGE_ALIGNMENT (128UL << 10)
 #define IMAGE_BLOCK (256UL << 10) /* extents are copied and checksummed in blocks of this size */
