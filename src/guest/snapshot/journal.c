@@ -426,23 +426,36 @@ static int write_journal(int work, const struct buffer *steps)
     return sync_directory(work, ".");
 }
 
+int journal_cannot_begin(struct error *err)
+{
+    return fail(
+        err, error_code_for_errno(errno),
+        "Cannot restore the snapshot: %m. No file was changed. Free disk space on the host.");
+}
+
+static int make_directory(int dir, const char *name)
+{
+    return mkdirat(dir, name, 0700) < 0 ? -1 : open_directory(dir, name);
+}
+
 int journal_begin(int work, const struct restore_plan *plan, struct error *err)
 {
     struct tree_writer writer = { 0 };
-    mkdirat(work, RESTORE_NEW, 0700);
-    auto_fd int patch = open_directory(work, RESTORE_NEW);
+    auto_fd int patch = make_directory(work, RESTORE_NEW);
+    if (patch < 0)
+        return journal_cannot_begin(err);
     for (uint32_t i = 0; i < plan->patch->count; i++) {
         const struct node *top = plan->patch->children[i];
-        mkdirat(patch, top->name, 0700);
-        auto_fd int dir = open_directory(patch, top->name);
+        auto_fd int dir = make_directory(patch, top->name);
+        if (dir < 0)
+            return journal_cannot_begin(err);
         if (write_top(&writer, dir, top, err) < 0)
             return -1;
     }
     if (sync_tree(patch, plan->patch, writer.entry_count) == 0 &&
         write_journal(work, &plan->steps) == 0)
         return 0;
-    error_set(err, error_code_for_errno(errno),
-              "Cannot restore the snapshot: %m. No file was changed. Free disk space on the host.");
+    journal_cannot_begin(err);
     unlinkat(work, RESTORE_CLEARING, 0);
     return -1;
 }

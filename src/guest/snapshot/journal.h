@@ -33,5 +33,8 @@ int journal_apply_directly(const struct restore_plan *plan, struct error *err);
  * files. If it succeeds, journal_finish must follow. */
 int journal_begin(int work, const struct restore_plan *plan, struct error *err);
 
+/* Describes errno as the reason why no restore was begun. Returns -1. */
+int journal_cannot_begin(struct error *err);
+
 /* Also finishes an interrupted restore. It does nothing if `work` has no journal. */
 int journal_finish(int work, struct error *err);

@@ -105,23 +105,34 @@ static void save(const json_t *args)
     current_end(&current);
 }
 
-static void restore(const json_t *args)
+/* The lock keeps the server's gc from removing the work directory. */
+static void restore_with(int work, const json_t *args)
 {
-    char name[ID_SIZE];
-    const char *last;
-    id_generate(name, "");
-    auto_free char *path = xasprintf("/" RESTORES "/%s/" RESTORE_NEW, name);
-    struct restore restore = { args, STDIN_FILENO, open_parent(CHILD_FILES_FD, path, &last),
-                               json_get_flag(args, "replaces") ? CHILD_REPLACED_FD : -1 };
-    auto_dir DIR *lock = open_listing(restore.work, ".");
+    auto_dir DIR *lock = open_listing(work, ".");
     if (lock)
         flock(dirfd(lock), LOCK_EX);
+    struct restore restore = { args, STDIN_FILENO, work,
+                               json_get_flag(args, "replaces") ? CHILD_REPLACED_FD : -1 };
     struct current current = begin(args);
     current.is_for_restore = true;
     send_report(restore_snapshot(&current, &restore));
     current_end(&current);
-    closedirp(&lock);
-    lock = NULL;
+}
+
+static void restore(const json_t *args)
+{
+    char name[ID_SIZE];
+    const char *last;
+    struct error err;
+    id_generate(name, "");
+    auto_free char *path = xasprintf("/" RESTORES "/%s/" RESTORE_NEW, name);
+    auto_fd int work = open_parent(CHILD_FILES_FD, path, &last);
+    if (work < 0) {
+        journal_cannot_begin(&err);
+        send_report(report_of_error(&err));
+    } else {
+        restore_with(work, args);
+    }
     tree_remove(openat(CHILD_FILES_FD, RESTORES, O_PATH | O_CLOEXEC), name, NULL);
 }
 
