@@ -21,6 +21,8 @@ void tool_browser_test(struct call *call)
                                        .steps = json_object_get(call->args, "steps"),
                                        .width = (int)json_get_count(viewport, "width", 0),
                                        .height = (int)json_get_count(viewport, "height", 0),
+                                       .device = call_string(call, "device"),
+                                       .full_page = call_flag(call, "full_page"),
                                        .screenshot = call_flag(call, "screenshot"),
                                        .keep_session = call_flag(call, "keep_session"),
                                        .max_outline = MIN(call_budget(call, 0) / 4, MAX_OUTLINE) };

@@ -12,19 +12,16 @@ static const struct action {
     const char *name;
     bool target, value, either;
 } actions[] = {
-    { "goto", .either = true },
-    { "click", .target = true },
-    { "fill", .target = true, .value = true },
-    { "press", .value = true },
-    { "select", .target = true, .value = true },
-    { "hover", .target = true },
-    { "upload", .target = true, .value = true },
-    { "wait_for", .either = true },
-    { "expect_text", .value = true },
-    { "expect_visible", .target = true },
-    { "expect_hidden", .target = true },
-    { "expect_url", .either = true },
-    { "expect_js", .either = true },
+    { "goto", .either = true },           { "switch_tab", .either = true },
+    { "click", .target = true },          { "double_click", .target = true },
+    { "right_click", .target = true },    { "check", .target = true },
+    { "uncheck", .target = true },        { "drag", .target = true, .value = true },
+    { "scroll", .either = true },         { "fill", .target = true, .value = true },
+    { "press", .value = true },           { "select", .target = true, .value = true },
+    { "hover", .target = true },          { "upload", .target = true, .value = true },
+    { "wait_for", .either = true },       { "expect_text", .value = true },
+    { "expect_visible", .target = true }, { "expect_hidden", .target = true },
+    { "expect_url", .either = true },     { "expect_js", .either = true },
     { "eval", .either = true },
 };
 
@@ -53,10 +50,10 @@ static int check_steps(const struct browser_request *request, struct error *err)
             return -1;
         screenshots += streq(json_get_string(json_array_get(steps, i), "action", ""), "screenshot");
     }
-    if (screenshots > BROWSER_MAX_SCREENSHOTS)
+    if (screenshots > SCREENSHOT_MAX_IMAGES)
         return fail(err, ERR_LIMIT,
                     "A test may have %d screenshot steps. Go on in another with keep_session.",
-                    BROWSER_MAX_SCREENSHOTS - 1);
+                    SCREENSHOT_MAX_IMAGES - 1);
     if (!request->url && !request->port && !request->keep_session &&
         !streq(json_get_string(json_array_get(steps, 0), "action", ""), "goto"))
         return fail(err, ERR_INVALID_ARGUMENT,
@@ -152,6 +149,8 @@ void api_browser_test(struct operation *op, const struct browser_request *reques
                                       .steps = request->steps,
                                       .width = request->width,
                                       .height = request->height,
+                                      .device = request->device,
+                                      .full_page = request->full_page,
                                       .screenshot = request->screenshot,
                                       .keep_session = request->keep_session,
                                       .timeout_ms = request->timeout_ms ?: DEFAULT_TIMEOUT_MS,

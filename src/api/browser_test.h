@@ -8,6 +8,8 @@ struct browser_request {
     uint16_t port;
     json_t *steps;       /* [{action, target, value}], which go to the page as they are; or NULL */
     int width, height;   /* 0 for the default */
+    const char *device;  /* "desktop" or "mobile"; NULL for the kept page's, or else a desktop */
+    bool full_page;      /* screenshots show more than the viewport */
     bool screenshot;     /* of the final page */
     bool keep_session;   /* go on with the last test's page */
     uint64_t timeout_ms; /* 0 for the default, under which most steps have a shorter one */

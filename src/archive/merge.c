@@ -514,17 +514,6 @@ static int check_replacements(struct merge *merge)
 
 /* Stage 3: commit */
 
-static int rename_new(int dir, const char *from, const char *to)
-{
-    int result = renameat2(dir, from, dir, to, RENAME_NOREPLACE);
-    if (result == 0 || (errno != EINVAL && errno != ENOSYS)) /* NFS lacks the flag */
-        return result;
-    if (fstatat(dir, to, &(struct stat){ 0 }, AT_SYMLINK_NOFOLLOW) < 0)
-        return renameat(dir, from, dir, to);
-    errno = EEXIST;
-    return -1;
-}
-
 static bool has_changed(const struct merge_entry *entry, int dir)
 {
     struct stat status;
@@ -544,7 +533,7 @@ static const char *put_in_place(struct merge *merge, struct merge_entry *entry, 
             return changed_meanwhile;
         return renameat(dir, entry->temporary, dir, entry->name) < 0 ? strerror(errno) : NULL;
     }
-    if (rename_new(dir, entry->temporary, entry->name) < 0)
+    if (rename_without_replacing(dir, entry->temporary, entry->name) < 0)
         return errno == EEXIST ? changed_meanwhile : strerror(errno);
     return undo_if_repository(merge, dir, entry->name, entry->is_directory) ? makes_repository
                                                                             : NULL;

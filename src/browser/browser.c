@@ -9,100 +9,16 @@ struct browser {
     TAILQ_HEAD(, browser_turn) turns;
     bool begun; /* the first turn has its page */
     struct page *current, *warm;
+    char mobile_user_agent[160];
 };
 
-static void serve_next(struct browser *browser);
-
-void page_send(struct page *page, const char *method, json_t *params, devtools_cb *done, void *ctx)
-{
-    devtools_send(&page->browser->devtools, page->session, method, params, done, ctx);
-}
-
-void page_forget(struct page *page, const void *ctx)
-{
-    devtools_forget(&page->browser->devtools, ctx);
-}
+static void on_page_event(struct page *page, enum page_event event);
 
 static void page_dispose(struct page **place)
 {
-    auto_free struct page *page = *place;
+    if (*place)
+        page_close(*place);
     *place = NULL;
-    if (!page)
-        return;
-    page_forget(page, page);
-    devtools_send(&page->browser->devtools, NULL, "Target.disposeBrowserContext",
-                  json_pack("{s:o}", "browserContextId", json_from_text(page->context)), NULL,
-                  NULL);
-    observations_clear(&page->observed);
-}
-
-static bool page_failed(struct page *page, const char *error)
-{
-    if (!error)
-        return false;
-    struct error why;
-    error_set(&why, ERR_UNAVAILABLE, "Chromium cannot open a page: %.200s. Try again.", error);
-    browser_abort(page->browser, &why);
-    return true;
-}
-
-static void on_page_ready(void *ctx, json_t *result, const char *error)
-{
-    struct page *page = ctx;
-    if (page_failed(page, error))
-        return;
-    page->ready = true;
-    serve_next(page->browser);
-}
-
-static void on_attached(void *ctx, json_t *result, const char *error)
-{
-    static const char *const domains[] = { "Inspector.enable", "Page.enable", "Network.enable",
-                                           "Log.enable" };
-    struct page *page = ctx;
-    if (page_failed(page, error))
-        return;
-    snprintf(page->session, sizeof page->session, "%s", json_get_string(result, "sessionId", ""));
-    for (size_t i = 0; i < ARRAY_LEN(domains); i++)
-        page_send(page, domains[i], NULL, NULL, NULL);
-    page_send(page, "Emulation.setFocusEmulationEnabled", json_pack("{s:b}", "enabled", true), NULL,
-              NULL);
-    /* With only a loopback device, Chromium reports that it is offline, and some apps then wait. */
-    page_send(page, "Network.overrideNetworkState",
-              json_pack("{s:b, s:i, s:i, s:i}", "offline", false, "latency", 1,
-                        "downloadThroughput", -1, "uploadThroughput", -1),
-              NULL, NULL);
-    page_send(page, "Runtime.enable", NULL, on_page_ready, page);
-}
-
-static void on_target(void *ctx, json_t *result, const char *error)
-{
-    struct page *page = ctx;
-    if (!page_failed(page, error))
-        devtools_send(&page->browser->devtools, NULL, "Target.attachToTarget",
-                      json_pack("{s:s, s:b}", "targetId", json_get_string(result, "targetId", ""),
-                                "flatten", true),
-                      on_attached, page);
-}
-
-static void on_context(void *ctx, json_t *result, const char *error)
-{
-    struct page *page = ctx;
-    if (page_failed(page, error))
-        return;
-    const char *context = json_get_string(result, "browserContextId", "");
-    snprintf(page->context, sizeof page->context, "%s", context);
-    devtools_send(&page->browser->devtools, NULL, "Target.createTarget",
-                  json_pack("{s:s, s:s}", "url", "about:blank", "browserContextId", context),
-                  on_target, page);
-}
-
-static void make_warm_page(struct browser *browser)
-{
-    struct page *page = browser->warm = xmalloc(sizeof *page);
-    *page = (struct page){ .browser = browser };
-    observations_reset(&page->observed);
-    devtools_send(&browser->devtools, NULL, "Target.createBrowserContext", NULL, on_context, page);
 }
 
 static void serve_next(struct browser *browser)
@@ -116,7 +32,7 @@ static void serve_next(struct browser *browser)
         page_dispose(&browser->warm);
     bool kept = turn && turn->keep_page && browser->current;
     if (!kept && !browser->warm)
-        make_warm_page(browser);
+        browser->warm = page_open(&browser->devtools, browser->mobile_user_agent, on_page_event);
     if (!turn || (!kept && !browser->warm->ready))
         return;
 
@@ -151,43 +67,46 @@ void browser_end_turn(struct browser_turn *turn)
     uv_timer_start(&browser->later, on_later, 0, 0); /* later, so that the answer is sent first */
 }
 
-/* A dialog in a pop-up would block the page that opened it. So each new tab starts paused, and is
- * resumed here once its dialogs will be reported. */
-static void release_tab(struct devtools *devtools, const json_t *params)
+static void on_page_event(struct page *page, enum page_event event)
 {
-    const char *session = json_get_string(params, "sessionId", "");
-    if (!json_get_flag(params, "waitingForDebugger"))
-        return;
-    if (json_object_get(json_object_get(params, "targetInfo"), "openerId"))
-        devtools_send(devtools, session, "Page.enable", NULL, NULL, NULL);
-    devtools_send(devtools, session, "Runtime.runIfWaitingForDebugger", NULL, NULL, NULL);
+    struct browser *browser = container_of(page->devtools, struct browser, devtools);
+    struct browser_turn *turn = TAILQ_FIRST(&browser->turns);
+    struct error why;
+    if (event == PAGE_NOT_OPENED) {
+        error_set(&why, ERR_UNAVAILABLE, "%s", page->problem);
+        browser_abort(browser, &why);
+    } else if (event == PAGE_READY) {
+        serve_next(browser);
+    } else if (browser->begun && page == browser->current) {
+        turn->page_changed(turn, event);
+    } else if (event == PAGE_BROKEN) {
+        uv_timer_start(&browser->later, on_later, 0, 0);
+    }
 }
 
 static void on_event(struct devtools *devtools, const char *session, const char *method,
                      json_t *params)
 {
     struct browser *browser = container_of(devtools, struct browser, devtools);
-    bool is_dialog = streq(method, "Page.javascriptDialogOpening");
-    if (streq(method, "Target.attachedToTarget"))
-        release_tab(devtools, params);
-    if (is_dialog)
-        devtools_send(devtools, session, "Page.handleJavaScriptDialog",
-                      json_pack("{s:b, s:s}", "accept", true, "promptText",
-                                json_get_string(params, "defaultPrompt", "")),
-                      NULL, NULL);
+    if ((browser->current && page_handle_event(browser->current, session, method, params)) ||
+        (browser->warm && page_handle_event(browser->warm, session, method, params)))
+        return;
+    if (streq(method, "Target.attachedToTarget")) /* one of Chromium's own */
+        devtools_post(devtools, devtools_get_id(params, "sessionId"),
+                      "Runtime.runIfWaitingForDebugger", NULL);
+    else if (browser->current) /* these events name no session or context */
+        downloads_add(&browser->current->downloads, method, params);
+}
 
-    struct page *page =
-        browser->warm && streq(browser->warm->session, session) ? browser->warm : browser->current;
-    if (!page || !*session || (!streq(page->session, session) && !is_dialog))
-        return;
-    observations_add(&page->observed, method, params);
-    if (!streq(method, "Inspector.targetCrashed") && !streq(method, "Inspector.detached"))
-        return;
-    page->broken = true;
-    if (browser->begun && page == browser->current)
-        TAILQ_FIRST(&browser->turns)->crashed(TAILQ_FIRST(&browser->turns));
-    else
-        uv_timer_start(&browser->later, on_later, 0, 0);
+/* Chrome on any Android phone sends this, with only its major version. */
+static void on_version(void *ctx, json_t *result, const char *error)
+{
+    struct browser *browser = ctx;
+    const char *version = strchr(json_get_string(result, "product", ""), '/') ?: "/";
+    snprintf(browser->mobile_user_agent, sizeof browser->mobile_user_agent,
+             "Mozilla/5.0 (Linux; Android 10; K) AppleWebKit/537.36 (KHTML, like Gecko) "
+             "Chrome/%.*s.0.0.0 Mobile Safari/537.36",
+             (int)MIN(strspn(version + 1, "0123456789"), 4), version + 1);
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -234,11 +153,11 @@ static int start(struct sandbox *box, struct error *err)
     uv_timer_init(sandbox_manager(box)->loop, &browser->later);
     sandbox_add_hook(box, HOOK_STOPPING, &browser->stopping, on_sandbox_stopping);
     sandbox_set_browser(box, browser);
-    devtools_send(&browser->devtools, NULL, "Target.setAutoAttach",
-                  json_pack("{s:b, s:b, s:b, s:[{s:s}]}", "autoAttach", true,
+    devtools_send(&browser->devtools, NULL, "Browser.getVersion", NULL, on_version, browser);
+    devtools_post(&browser->devtools, NULL, "Target.setAutoAttach",
+                  json_pack("{s:b, s:b, s:b, s:[{s:s}, {s:s}, {s:s}]}", "autoAttach", true,
                             "waitForDebuggerOnStart", true, "flatten", true, "filter", "type",
-                            "page"),
-                  NULL, NULL);
+                            "page", "type", "service_worker", "type", "shared_worker"));
     return 0;
 }
 

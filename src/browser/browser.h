@@ -6,26 +6,13 @@
  * starts it again. */
 #pragma once
 
-#include "browser/devtools.h"
-#include "browser/observe.h"
-
-#define DEVTOOLS_ID_SIZE 64
-
-/* A tab in a context of its own: it shares no cookies, storage or cache with another. */
-struct page {
-    struct browser *browser;
-    char context[DEVTOOLS_ID_SIZE], session[DEVTOOLS_ID_SIZE];
-    int port; /* at which a test last opened it, or 0 */
-    bool ready;
-    bool broken; /* it crashed or hung, so it is closed after this turn */
-    struct observations observed;
-};
+#include "browser/page.h"
 
 /* One user's place in the queue for the browser. */
 struct browser_turn {
     bool keep_page; /* go on with the last turn's page, if there is one */
     void (*begin)(struct browser_turn *turn, struct page *page, bool kept);
-    void (*crashed)(struct browser_turn *turn);
+    void (*page_changed)(struct browser_turn *turn, enum page_event event);
     /* The browser is gone, and the turn is over. */
     void (*lost)(struct browser_turn *turn, const struct error *why);
 
@@ -44,8 +31,3 @@ bool browser_is_serving(const struct browser_turn *turn);
 
 /* Kills a browser that does not answer. Every turn is lost; the next starts another. */
 void browser_abort(struct browser *browser, const struct error *why);
-
-void page_send(struct page *page, const char *method, json_t *params, devtools_cb *done, void *ctx);
-
-/* Drops the pending callbacks that have this `ctx`. */
-void page_forget(struct page *page, const void *ctx);

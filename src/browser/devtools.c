@@ -1,15 +1,34 @@
 #include "browser/devtools.h"
 
+#include <stdio.h>
+
 /* Slightly more than the largest message: a screenshot of noise at the largest viewport. */
 #define MAX_MESSAGE (24 * MIB)
 #define MAX_BACKLOG (16 * MIB)
 
 struct command {
     json_int_t id;
+    char session[DEVTOOLS_ID_SIZE];
     devtools_cb *done;
     void *ctx;
     LIST_ENTRY(command) link;
 };
+
+const char *devtools_get_id(const json_t *object, const char *key)
+{
+    const char *id = json_get_string(object, key, "");
+    return strlen(id) < DEVTOOLS_ID_SIZE ? id : "";
+}
+
+void devtools_drop_members(json_t *object, const char *session)
+{
+    const char *key;
+    json_t *member;
+    void *next;
+    json_object_foreach_safe(object, next, key,
+                             member) if (streq(json_get_string(member, "session", ""), session))
+        json_object_del(object, key);
+}
 
 static void forget_where(struct devtools *devtools, bool all, const void *ctx)
 {
@@ -47,6 +66,7 @@ void devtools_send(struct devtools *devtools, const char *session, const char *m
     if (done) {
         struct command *command = xmalloc(sizeof *command);
         *command = (struct command){ .id = devtools->last_id, .done = done, .ctx = ctx };
+        snprintf(command->session, sizeof command->session, "%s", session ?: "");
         LIST_INSERT_HEAD(&devtools->pending, command, link);
     }
     struct buffer text = { 0 };
@@ -56,18 +76,37 @@ void devtools_send(struct devtools *devtools, const char *session, const char *m
     sandbox_flush(devtools->box);
 }
 
+static void complete(struct command *command, json_t *result, const char *error)
+{
+    struct command found = *command;
+    LIST_REMOVE(command, link);
+    free(command);
+    found.done(found.ctx, result, result ? NULL : error);
+}
+
 static void answer(struct devtools *devtools, const json_t *id, json_t *result, const char *error)
 {
     struct command *command;
     LIST_FOREACH (command, &devtools->pending, link)
         if (command->id == json_integer_value(id))
             break;
-    if (!command)
-        return;
-    struct command found = *command;
-    LIST_REMOVE(command, link);
-    free(command);
-    found.done(found.ctx, result, result ? NULL : error);
+    if (command)
+        complete(command, result, error);
+}
+
+/* Chromium never answers the commands of a tab that has closed. A callback may change the list, so
+ * each search starts again. */
+static void fail_session(struct devtools *devtools, const char *session)
+{
+    for (json_int_t last_id = devtools->last_id; *session;) {
+        struct command *command;
+        LIST_FOREACH (command, &devtools->pending, link)
+            if (command->id <= last_id && streq(command->session, session))
+                break;
+        if (!command)
+            return;
+        complete(command, NULL, DEVTOOLS_CLOSED);
+    }
 }
 
 static void handle_message(struct devtools *devtools)
@@ -79,13 +118,16 @@ static void handle_message(struct devtools *devtools)
     buffer_drop(&devtools->message, devtools->message.length);
     devtools->scan = (struct json_prescan){ 0 };
 
-    if (method)
-        devtools->events->event(devtools, json_get_string(message, "sessionId", ""), method,
-                                json_object_get(message, "params"));
-    else
+    if (!method) {
         answer(devtools, id, json_object_get(message, "result"),
                json_get_string(json_object_get(message, "error"), "message",
                                "The browser's reply was too large."));
+        return;
+    }
+    json_t *params = json_object_get(message, "params");
+    devtools->events->event(devtools, devtools_get_id(message, "sessionId"), method, params);
+    if (streq(method, "Target.detachedFromTarget"))
+        fail_session(devtools, devtools_get_id(params, "sessionId"));
 }
 
 static void on_data(void *ctx, const char *bytes, size_t length)

@@ -5,6 +5,11 @@
 #include "base/json_prescan.h"
 #include "sandbox/core/sandbox.h"
 
+#define DEVTOOLS_ID_SIZE 64
+
+/* The error of a command whose session ended first. */
+#define DEVTOOLS_CLOSED "The tab was closed."
+
 /* Either `result` or `error` is NULL. */
 typedef void devtools_cb(void *ctx, json_t *result, const char *error);
 
@@ -35,6 +40,19 @@ void devtools_close(struct devtools *devtools);
 /* `session` is NULL for the browser itself. `params` is taken, and may be NULL, as may `done`. */
 void devtools_send(struct devtools *devtools, const char *session, const char *method,
                    json_t *params, devtools_cb *done, void *ctx);
+
+/* Sends a command whose reply is of no interest. */
+static inline void devtools_post(struct devtools *devtools, const char *session, const char *method,
+                                 json_t *params)
+{
+    devtools_send(devtools, session, method, params, NULL, NULL);
+}
+
+/* Returns "" unless the member is a string that fits in DEVTOOLS_ID_SIZE. */
+const char *devtools_get_id(const json_t *object, const char *key);
+
+/* Removes the members of `object` whose "session" is this one. */
+void devtools_drop_members(json_t *object, const char *session);
 
 /* Drops the callbacks that have this `ctx`. */
 void devtools_forget(struct devtools *devtools, const void *ctx);

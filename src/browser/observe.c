@@ -1,8 +1,8 @@
 #include "browser/observe.h"
 
-#include "base/memory.h"
-#include "base/text.h"
+#include "base/clock.h"
 #include "base/utf8.h"
+#include "browser/devtools.h"
 
 #define MAX_LISTED 15
 /* Less than MAX_LISTED, so that console errors cannot crowd out exceptions. */
@@ -12,11 +12,14 @@
 #define MAX_IN_FLIGHT 2000
 #define MAX_TEXT 400
 #define MAX_STACK 2000
+/* The time that a page gets to show what it has received. */
+#define RENDER_MS 50
 #define FRAME "\n    at "
 
 void observations_clear(struct observations *observed)
 {
     json_decref(observed->errors);
+    json_decref(observed->console);
     json_decref(observed->failed_requests);
     json_decref(observed->dialogs);
     json_decref(observed->popups);
@@ -28,6 +31,7 @@ void observations_reset(struct observations *observed)
 {
     observations_clear(observed);
     *observed = (struct observations){ .errors = json_array(),
+                                       .console = json_array(),
                                        .failed_requests = json_array(),
                                        .dialogs = json_array(),
                                        .popups = json_array(),
@@ -82,28 +86,62 @@ static void add_error(struct observations *observed, struct buffer *text, const 
                 uncaught ? MAX_LISTED : MAX_FROM_CONSOLE);
 }
 
+static void append_members(struct buffer *text, const json_t *preview, bool is_array)
+{
+    const json_t *members = json_object_get(preview, "properties");
+    buffer_puts(text, is_array ? "[" : "{");
+    for (size_t i = 0; i < MIN(json_array_size(members), MAX_PARTS); i++) {
+        const json_t *member = json_array_get(members, i);
+        const char *shown = json_get_string(member, "value", "");
+        buffer_puts(text, i ? ", " : "");
+        if (!is_array)
+            buffer_printf(text, "%.40s: ", json_get_string(member, "name", ""));
+        buffer_printf(text, "%.80s%s", shown, strlen(shown) > 80 ? "…" : "");
+    }
+    if (json_array_size(members) > MAX_PARTS || json_get_flag(preview, "overflow"))
+        buffer_puts(text, ", …");
+    buffer_puts(text, is_array ? "]" : "}");
+}
+
 static void append_value(struct buffer *text, const json_t *remote)
 {
     const json_t *value = json_object_get(remote, "value");
-    const json_t *members = json_object_get(json_object_get(remote, "preview"), "properties");
-    bool is_plain = streq(json_get_string(remote, "className", ""), "Object") && members;
-    if (json_is_string(value) || (!is_plain && json_object_get(remote, "description")))
-        buffer_printf(text, "%.*s", MAX_STACK,
-                      json_string_value(value) ?: json_get_string(remote, "description", ""));
+    const json_t *preview = json_object_get(remote, "preview");
+    const char *class = json_get_string(remote, "className", "");
+    const char *shown = json_string_value(value) ?: json_get_string(remote, "description", NULL);
+    if (preview && (streq(class, "Object") || streq(class, "Array")))
+        append_members(text, preview, streq(class, "Array"));
+    else if (shown)
+        buffer_printf(text, "%.*s", MAX_STACK, shown);
     else if (value)
         json_append_dump(text, value);
-    else if (!is_plain)
+    else
         buffer_puts(text, "undefined");
-    for (size_t i = 0; is_plain && i < MIN(json_array_size(members), MAX_PARTS); i++) {
-        const json_t *member = json_array_get(members, i);
-        const char *shown = json_get_string(member, "value", "");
-        buffer_printf(text, "%s%.40s: %.80s%s%s", i ? ", " : "{",
-                      json_get_string(member, "name", ""), shown, strlen(shown) > 80 ? "…" : "",
-                      i + 1 == json_array_size(members) ? "}" : "");
+}
+
+/* As in the console, the first argument may be a format. Its %c takes a style, which is dropped. */
+static void append_arguments(struct buffer *text, const json_t *args)
+{
+    size_t next = 1, count = MIN(json_array_size(args), MAX_PARTS);
+    auto_buffer struct buffer first = { 0 };
+    if (count > 0)
+        append_value(&first, json_array_get(args, 0));
+    for (const char *at = buffer_text(&first); *at; at++) {
+        if (at[0] != '%' || !at[1] || !strchr("sdifoOc", at[1]) || next == count) {
+            buffer_append(text, at, 1);
+            continue;
+        }
+        if (*++at != 'c')
+            append_value(text, json_array_get(args, next));
+        next++;
+    }
+    for (; next < count; next++) {
+        buffer_puts(text, " ");
+        append_value(text, json_array_get(args, next));
     }
 }
 
-static void on_exception(struct observations *observed, json_t *params)
+static void on_exception(struct observations *observed, const char *session, json_t *params)
 {
     const json_t *details = json_object_get(params, "exceptionDetails");
     auto_buffer struct buffer text = { 0 };
@@ -114,41 +152,51 @@ static void on_exception(struct observations *observed, json_t *params)
     add_error(observed, &text, details, true);
 }
 
-static void on_console(struct observations *observed, json_t *params)
+static void on_console(struct observations *observed, const char *session, json_t *params)
 {
     const char *type = json_get_string(params, "type", "");
-    const json_t *args = json_object_get(params, "args");
     auto_buffer struct buffer text = { 0 };
-    if (!streq(type, "error") && !streq(type, "assert"))
+    if (streq(type, "endGroup") || streq(type, "clear"))
         return;
-    for (size_t i = 0; i < MIN(json_array_size(args), MAX_PARTS); i++) {
-        buffer_puts(&text, i ? " " : "");
-        append_value(&text, json_array_get(args, i));
+    if (streq(type, "warning"))
+        buffer_puts(&text, "warning: ");
+    append_arguments(&text, json_object_get(params, "args"));
+    if (streq(type, "error") || streq(type, "assert")) {
+        add_error(observed, &text, params, false);
+        return;
     }
-    add_error(observed, &text, params, false);
+    if (++observed->console_lines > OBSERVED_MAX_CONSOLE)
+        json_array_remove(observed->console, 0);
+    json_array_append_new(observed->console, clipped(buffer_text(&text), MAX_TEXT));
 }
 
-/* Errors that the browser logs itself, such as a script with the wrong MIME type. Network errors
- * are skipped, as failed requests have their own list. */
-static void on_log(struct observations *observed, json_t *params)
+/* Errors that the browser logs itself, such as a script with the wrong MIME type. Failed requests
+ * have their own list, and workers their own sessions. */
+static void on_log(struct observations *observed, const char *session, json_t *params)
 {
     const json_t *entry = json_object_get(params, "entry");
+    const char *source = json_get_string(entry, "source", "");
     auto_buffer struct buffer text = { 0 };
-    if (!streq(json_get_string(entry, "level", ""), "error") ||
-        streq(json_get_string(entry, "source", ""), "network"))
+    if (!streq(json_get_string(entry, "level", ""), "error") || streq(source, "network") ||
+        streq(source, "worker"))
         return;
     buffer_printf(&text, "%.*s", MAX_TEXT, json_get_string(entry, "text", ""));
-    add_error(observed, &text, entry,
-              starts_with(buffer_text(&text), "Uncaught")); /* from a worker */
+    add_error(observed, &text, entry, false);
 }
 
 static const char *request_id(const json_t *params)
 {
-    const char *id = json_get_string(params, "requestId", "");
-    return strlen(id) < 64 ? id : "";
+    return devtools_get_id(params, "requestId");
 }
 
-static void on_request(struct observations *observed, json_t *params)
+static const char *what_request_brings(const char *type)
+{
+    if (streq(type, "Document") || streq(type, "Script"))
+        return "code";
+    return streq(type, "Fetch") || streq(type, "XHR") ? "data" : NULL;
+}
+
+static void on_request(struct observations *observed, const char *session, json_t *params)
 {
     const json_t *request = json_object_get(params, "request");
     const char *url = json_get_string(request, "url", ""),
@@ -156,8 +204,11 @@ static void on_request(struct observations *observed, json_t *params)
     bool browsers_own = streq(type, "Other") && strstr(url, "/favicon.ico");
     if (!browsers_own && json_object_size(observed->in_flight) < MAX_IN_FLIGHT)
         json_object_set_new(observed->in_flight, request_id(params),
-                            json_pack("{s:o, s:o}", "url", clipped(url, MAX_TEXT / 2), "method",
-                                      clipped(json_get_string(request, "method", ""), 16)));
+                            json_pack("{s:s, s:s, s:o, s:o, s:s*}", "session", session, "loader",
+                                      devtools_get_id(params, "loaderId"), "url",
+                                      clipped(url, MAX_TEXT / 2), "method",
+                                      clipped(json_get_string(request, "method", ""), 16), "brings",
+                                      what_request_brings(type)));
 }
 
 /* With a `key`, the request has failed, and `value` is the status or error. Takes that reference.
@@ -168,14 +219,58 @@ static void end_request(struct observations *observed, json_t *params, const cha
     json_auto_t *detail = value;
     json_t *request = json_object_get(observed->in_flight, request_id(params));
     if (request && key) {
-        json_object_set(request, key, detail);
         observed->failures++;
-        add_to_list(observed->failed_requests, json_incref(request), MAX_LISTED);
+        add_to_list(observed->failed_requests,
+                    json_pack("{s:O, s:O, s:O}", "url", json_object_get(request, "url"), "method",
+                              json_object_get(request, "method"), key, detail),
+                    MAX_LISTED);
     }
+    if (json_object_get(request, "brings"))
+        observed->last_arrival_ms = monotonic_ms();
     json_object_del(observed->in_flight, request_id(params));
 }
 
-static void on_response(struct observations *observed, json_t *params)
+void observations_drop_requests(struct observations *observed, const char *session)
+{
+    devtools_drop_members(observed->in_flight, session);
+}
+
+/* The requests of a tab's old document may end without an event. */
+static void on_navigated(struct observations *observed, const char *session, json_t *params)
+{
+    const json_t *frame = json_object_get(params, "frame");
+    const char *id;
+    json_t *request;
+    void *next;
+    if (json_object_get(frame, "parentId"))
+        return;
+    json_object_foreach_safe(observed->in_flight, next, id,
+                             request) if (streq(json_get_string(request, "session", ""), session) &&
+                                          !streq(json_get_string(request, "loader", ""),
+                                                 devtools_get_id(frame, "loaderId")))
+        json_object_del(observed->in_flight, id);
+}
+
+const char *observations_loading(const struct observations *observed)
+{
+    const char *id, *loading = NULL;
+    json_t *request;
+    json_object_foreach (observed->in_flight, id, request)
+        if (!loading || !streq(loading, "code"))
+            loading = json_get_string(request, "brings", loading);
+    return loading ?: monotonic_ms() < observed->last_arrival_ms + RENDER_MS ? "data" : NULL;
+}
+
+void observations_note_input(struct observations *observed)
+{
+    const char *id;
+    json_t *request;
+    json_object_foreach (observed->in_flight, id, request)
+        if (streq(json_get_string(request, "brings", ""), "data"))
+            json_object_del(request, "brings");
+}
+
+static void on_response(struct observations *observed, const char *session, json_t *params)
 {
     uint64_t status = json_get_count(json_object_get(params, "response"), "status", 0);
     if (status >= 400)
@@ -184,18 +279,18 @@ static void on_response(struct observations *observed, json_t *params)
         end_request(observed, params, NULL, NULL);
 }
 
-static void on_finished(struct observations *observed, json_t *params)
+static void on_finished(struct observations *observed, const char *session, json_t *params)
 {
     end_request(observed, params, NULL, NULL);
 }
 
-static void on_failed(struct observations *observed, json_t *params)
+static void on_failed(struct observations *observed, const char *session, json_t *params)
 {
     end_request(observed, params, json_get_flag(params, "canceled") ? NULL : "error",
                 clipped(json_get_string(params, "errorText", ""), 80));
 }
 
-static void on_dialog(struct observations *observed, json_t *params)
+static void on_dialog(struct observations *observed, const char *session, json_t *params)
 {
     add_to_list(observed->dialogs,
                 json_pack("{s:o, s:o}", "type", clipped(json_get_string(params, "type", ""), 16),
@@ -203,17 +298,18 @@ static void on_dialog(struct observations *observed, json_t *params)
                 MAX_LISTED);
 }
 
-static void on_popup(struct observations *observed, json_t *params)
+static void on_popup(struct observations *observed, const char *session, json_t *params)
 {
     add_to_list(observed->popups, clipped(json_get_string(params, "url", ""), MAX_TEXT / 2),
                 MAX_LISTED);
 }
 
-void observations_add(struct observations *observed, const char *method, json_t *params)
+void observations_add(struct observations *observed, const char *session, const char *method,
+                      json_t *params)
 {
     static const struct {
         const char *method;
-        void (*handle)(struct observations *observed, json_t *params);
+        void (*handle)(struct observations *observed, const char *session, json_t *params);
     } handlers[] = {
         { "Runtime.exceptionThrown", on_exception },
         { "Runtime.consoleAPICalled", on_console },
@@ -223,9 +319,10 @@ void observations_add(struct observations *observed, const char *method, json_t 
         { "Network.loadingFinished", on_finished },
         { "Network.loadingFailed", on_failed },
         { "Page.javascriptDialogOpening", on_dialog },
+        { "Page.frameNavigated", on_navigated },
         { "Page.windowOpen", on_popup },
     };
     for (size_t i = 0; i < ARRAY_LEN(handlers); i++)
         if (streq(handlers[i].method, method))
-            handlers[i].handle(observed, params);
+            handlers[i].handle(observed, session, params);
 }

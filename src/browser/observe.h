@@ -1,20 +1,35 @@
-/* Collects a page's errors, failed requests, dialogs and pop-ups from DevTools events. Each list
- * has a maximum length, but the counts include everything. */
+/* Collects a page's errors, console output, failed requests, dialogs and new tabs from DevTools
+ * events. Each list has a maximum length, but the counts include everything. */
 #pragma once
 
 #include "base/json.h"
 
+#define OBSERVED_MAX_CONSOLE 30
+
 struct observations {
     json_t *errors;          /* {text, stack, uncaught} */
+    json_t *console;         /* the last lines that are not errors */
     json_t *failed_requests; /* {url, method, status or error} */
     json_t *dialogs;         /* {type, message} */
     json_t *popups;          /* URLs */
-    size_t exceptions, console_errors, failures;
-    json_t *in_flight; /* by request id */
+    size_t exceptions, console_errors, console_lines, failures;
+    json_t *in_flight;        /* by request id: {session, loader, url, method, brings} */
+    uint64_t last_arrival_ms; /* of code or data */
 };
 
 void observations_reset(struct observations *observed);
 void observations_clear(struct observations *observed);
 
 /* Takes any DevTools event, and ignores those of no interest. */
-void observations_add(struct observations *observed, const char *method, json_t *params);
+void observations_add(struct observations *observed, const char *session, const char *method,
+                      json_t *params);
+
+/* A session that has ended does not report the end of its requests. */
+void observations_drop_requests(struct observations *observed, const char *session);
+
+/* What the page is waiting for, or has only just received: "code" (a document or a script), "data",
+ * or NULL. */
+const char *observations_loading(const struct observations *observed);
+
+/* Requests for data that began before an input, such as long polls, are not its effect. */
+void observations_note_input(struct observations *observed);

@@ -43,6 +43,7 @@ static const struct op ops[] = {
     { "write", op_write, 0 },
     { "edit", op_edit, 0 },
     { "recent", op_recent, 0 },
+    { "name_download", op_name_download, 0 },
     /* net/ */
     { "await_port", op_await_port, 0 },
     { "publish", op_publish, 0 },

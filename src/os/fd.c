@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <linux/openat2.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/syscall.h>
@@ -90,6 +91,17 @@ struct dirent *next_entry(DIR *listing)
         entry = readdir(listing);
     while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
     return entry;
+}
+
+int rename_without_replacing(int dir, const char *from, const char *to)
+{
+    int result = renameat2(dir, from, dir, to, RENAME_NOREPLACE);
+    if (result == 0 || (errno != EINVAL && errno != ENOSYS)) /* NFS lacks the flag */
+        return result;
+    if (fstatat(dir, to, &(struct stat){ 0 }, AT_SYMLINK_NOFOLLOW) < 0)
+        return renameat(dir, from, dir, to);
+    errno = EEXIST;
+    return -1;
 }
 
 int open_parent(int root, const char *path, const char **name)

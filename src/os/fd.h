@@ -68,6 +68,9 @@ bool path_names_file(int fd, int dir, const char *path);
 
 bool is_mount_point(int dir, const char *name);
 
+/* Fails with EEXIST if `to` exists. */
+int rename_without_replacing(int dir, const char *from, const char *to);
+
 /* readdir without "." and "..". */
 struct dirent *next_entry(DIR *listing);
 

@@ -64,6 +64,7 @@ extern const char *const limit_names[LIMIT_KINDS];
 /* The sandbox's own directories, as seen from inside. */
 #define GUEST_WORKSPACE "/workspace"
 #define GUEST_HOME "/home/sandpit"
+#define GUEST_DOWNLOADS GUEST_HOME "/Downloads" /* the browser's */
 #define GUEST_LOGS "/var/log/sandpit"
 /* Among the logs: the files of a snapshot that do not fit this base system. sudo's wrapper prunes
  * it, as it does what a restart has set aside. */

@@ -10,7 +10,7 @@ picture_sources = files(
 no_helper = custom_target('no_helper', output: ['sandpit-helper', 'sandpit-snapshot-helper'], command: ['touch', '@OUTPUT@'])
 tool_files = custom_target(
   'tool_files.c',
-  input: [schemas, no_helper, '../../src/browser/page.js'],
+  input: [schemas, no_helper, browser_files],
   output: 'tool_files.c',
   command: embed,
 )
@@ -24,7 +24,7 @@ fuzz_targets = {
   'calls': tool_files,
   'chunks': [],
   'conffiles': [],
-  'devtools': [],
+  'devtools': tool_files,
   'dns': files('../../src/guest/net/egress/dns.c'),
   'download_link': [],
   'git_config': [],

@@ -21,6 +21,8 @@ static size_t show_steps(const struct call *call, json_t *results, struct buffer
                       json_get_string(step, "target", value));
         if (ok && streq(action, "expect_text") && json_object_get(step, "target"))
             buffer_printf(text, " has %.80s", value);
+        if (streq(action, "drag"))
+            buffer_printf(text, " onto %.80s", value);
         buffer_printf(text, "%s%s\n", *message ? ": " : "", message);
     }
     return passed;
@@ -45,6 +47,18 @@ static json_t *show_errors(const json_t *report, struct buffer *text)
     return lines;
 }
 
+static void show_console(const json_t *report, struct buffer *text)
+{
+    json_t *lines = json_object_get(report, "console"), *line;
+    uint64_t count = json_get_count(report, "console_lines", 0);
+    size_t i;
+    if (count > json_array_size(lines))
+        buffer_printf(text, "Console: (%" PRIu64 " earlier lines are left out)\n",
+                      count - json_array_size(lines));
+    json_array_foreach (lines, i, line)
+        buffer_printf(text, "Console: %s\n", json_string_value(line));
+}
+
 static void show_page(const json_t *report, struct buffer *text)
 {
     json_t *item;
@@ -57,8 +71,9 @@ static void show_page(const json_t *report, struct buffer *text)
         buffer_printf(text, "Accepted %s: %s\n", json_get_string(item, "type", ""),
                       json_get_string(item, "message", ""));
     json_array_foreach (json_object_get(report, "popups"), i, item)
-        buffer_printf(text, "Opened a new tab, which is not followed: %s\n",
-                      json_string_value(item));
+        buffer_printf(text, "Opened a new tab: %s\n", json_string_value(item));
+    json_array_foreach (json_object_get(report, "downloads"), i, item)
+        buffer_printf(text, "Downloaded %s\n", json_get_string(item, "path", ""));
     if (json_object_get(report, "outline"))
         buffer_printf(text, "Page \"%s\" at %s:\n%s", json_get_string(report, "title", ""),
                       json_get_string(report, "url", ""),
@@ -94,10 +109,15 @@ void browser_result_answer(struct call *call, const struct browser_result *resul
                                      show_errors(report, &text), "failed_requests",
                                      json_object_get(report, "failed_requests"), "dialogs",
                                      json_object_get(report, "dialogs"), "message", problem));
+    json_object_set(call->structured, "console", json_object_get(report, "console"));
+    json_object_set(call->structured, "downloads", json_object_get(report, "downloads"));
+    show_console(report, &text);
     show_page(report, &text);
 
     if (problem)
         call_note(call, "%s", problem);
+    if (json_object_get(report, "screenshot_note"))
+        call_note(call, "%s", json_get_string(report, "screenshot_note", ""));
     network_note_failures(call, &result->network_failures);
     if (call_flag(call, "keep_session") && json_get_flag(report, "fresh"))
         call_note(call,

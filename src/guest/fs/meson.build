@@ -1,6 +1,7 @@
 guest_sources += files(
   'copy.c',
   'copy_history.c',
+  'download.c',
   'edit.c',
   'files.c',
   'project.c',

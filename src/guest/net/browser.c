@@ -13,7 +13,12 @@ static const char *const flags[] = {
     "--no-startup-window",
     "--no-sandbox", /* Chromium's sandbox needs namespaces, and it already runs in ours */
     "--disable-gpu",
-    "--disable-software-rasterizer",
+    "--enable-unsafe-swiftshader", /* WebGL on the CPU */
+    /* Headless Chromium reports no mouse, so styles under (hover: hover) would never apply. */
+    ("--blink-settings=primaryHoverType=2,availableHoverTypes=2,primaryPointerType=4,"
+     "availablePointerTypes=4"),
+    "--allow-insecure-localhost", /* a dev server's certificate is self-signed */
+    "--disable-smooth-scrolling",
     /* Turn off background traffic and interactive features. */
     "--no-first-run",
     "--disable-background-networking",

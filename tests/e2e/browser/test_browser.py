@@ -144,7 +144,7 @@ def test_page_errors_are_reported_with_their_location(server, site):
     assert result["failed_requests"] == [
         {"url": "http://localhost:8000/gone", "method": "GET", "status": 404}
     ]
-    flood = site("<script>for (let i = 0; i < 3000; i++) console.error(i)</script>")
+    flood = site("Hi<script>for (let i = 0; i < 3000; i++) console.error(i)</script>")
     assert flood["passed"] and "3000 console errors" in flood.text and len(flood.text) < 2000
 
 
@@ -263,9 +263,76 @@ def test_report_is_masked_at_the_truncation_point(site):
     for (let before = 0; before < 300; before += 19)
         document.body.innerHTML += `<p>${'.'.repeat(before)} ${token}</p>`;
     for (let before = 0; before < 2000; before += 480) console.error('.'.repeat(before), token);
-    fetch('/' + token); alert(token);
+    fetch('/' + token); alert(token); console.log('.'.repeat(380), token);
     </script>"""
     result = site(page, ("eval", None, "token"), screenshot=False)
     assert result["title"] == "[REDACTED:github_token]"
     assert result["redacted"]["github_token"] > 5
     assert "Zq9Zq9Zq9" not in result.text + str(dict(result))
+
+
+@pytest.mark.core
+def test_sign_in_popup_frame_and_downloads(server, site):
+    for path, content in {
+        "auth.html": "<button onclick=\"opener.postMessage('Ann', '*'); window.close()\">Allow</button>",
+        "files.html": "<a href=data.bin download='a report.tar.gz'>Get</a><select onchange=nope()><option>a<option>b</select>",
+    }.items():
+        server.call("write_file", path=path, content=content)
+    server.output("head -c 300K /dev/urandom >data.bin")
+    result = site(
+        """<button onclick="window.open('auth.html')">Sign in</button><p></p><iframe src=http://127.0.0.1:8000/files.html></iframe>
+        <script>onmessage = (event) => console.log(document.querySelector('p').textContent = event.data)</script>""",
+        ("click", "text=Sign in"),
+        ("click", "text=Allow"),
+        ("expect_text", "p", "Ann"),
+        ("click", "text=Get"),
+        ("click", "text=Get"),
+        timeout_s=HANG_TIMEOUT_S - 10,
+    )
+    assert result["passed"] and result["console"] == ["Ann"], result.text
+    names = ["a report-2.tar.gz", "a report.tar.gz"]
+    assert sorted(result["downloads"], key=lambda each: each["path"]) == [
+        {"path": f"/home/sandpit/Downloads/{name}", "name": "a report.tar.gz"} for name in names
+    ]
+    assert (
+        server.output('for f in ~/Downloads/*; do cmp data.bin "$f" && echo same; done')
+        == "same\n" * 2
+    )
+
+    thrown = site(None, ("select", "select", "b"), keep_session=True)
+    assert (
+        not thrown["passed"] and "nope is not defined" in thrown.text and thrown["downloads"] == []
+    )
+
+
+def test_full_page_screenshots_and_changing_the_device(site):
+    tall = "<meta name=viewport content='width=device-width'><body style=margin:0><div style=height:%dpx>Top</div>"
+    pointer = (
+        "eval",
+        None,
+        "[innerWidth, matchMedia('(hover: hover)').matches, /Mobile/.test(navigator.userAgent)].join()",
+    )
+    for height, sizes in [(1500, [(1280, 1500)]), (3200, [(800, 2000)]), (8000, [(640, 2000)] * 2)]:
+        result = site(tall % height, full_page=True)
+        assert [size_of(image) for image in result.images] == sizes
+        assert "too large" not in result.text
+    assert "only its beginning" in site(tall % 50000, full_page=True).text
+
+    phone = site(
+        tall % 3000, ("screenshot",), pointer, device="mobile", full_page=True, screenshot=False
+    )
+    assert [size_of(image) for image in phone.images] == [(390, 1500)] * 2
+    assert phone["steps"][1]["message"] == '"390,false,true"'
+    for arguments, expected in [
+        ({}, '"390,false,true"'),
+        ({"device": "desktop"}, '"1280,true,false"'),
+    ]:
+        assert (
+            site(None, pointer, keep_session=True, **arguments)["steps"][0]["message"] == expected
+        )
+
+
+def test_console_keeps_its_last_lines(site):
+    result = site("Hi<script>for (let i = 1; i <= 3000; i++) console.log(i)</script>")
+    assert result["console"] == [str(i) for i in range(2971, 3001)]
+    assert "2970 earlier lines" in result.text
