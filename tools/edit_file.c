@@ -5,6 +5,7 @@
 #include "api/files.h"
 #include "base/text.h"
 #include "base/utf8.h"
+#include "tools/format/file_page.h"
 #include "tools/format/masks.h"
 #include "tools/table.h"
 
@@ -18,8 +19,9 @@ static void on_edited(void *ctx, const struct edit_reply *result, const struct e
     uint64_t count = result->replacements;
     json_set_string(call->structured, "path", result->path);
     json_set_count(call->structured, "replacements", count);
-    result_succeed(call, NULL, "Edited %s: %" PRIu64 " %s line %" PRIu64 ".", result->path, count,
-                   count == 1 ? "replacement, at" : "replacements, from", result->first_line);
+    result_succeed(call, NULL, "Edited %s: %" PRIu64 " %s %s %" PRIu64 ".", result->path, count,
+                   count == 1 ? "replacement, at" : "replacements, from",
+                   result->first_cell ? "cell" : "line", result->first_cell ?: result->first_line);
 }
 
 static void edit(struct call *call, struct buffer *old, struct buffer *new)
@@ -27,7 +29,10 @@ static void edit(struct call *call, struct buffer *old, struct buffer *new)
     struct edit_request request = { .path = call_string(call, "path"),
                                     .old_text = old,
                                     .new_text = new,
-                                    .replace_all = call_flag(call, "replace_all") };
+                                    .replace_all = call_flag(call, "replace_all"),
+                                    .charset = file_charset(call),
+                                    .in_cells =
+                                        file_is_notebook(call) && !call_has(call, "encoding") };
     api_edit_file(call_operation(call), &request, on_edited, call);
 }
 
@@ -109,9 +114,14 @@ void tool_edit_file(struct call *call)
 {
     struct error err;
     auto_buffer struct buffer old = call_copy(call, "old_text"), new = call_copy(call, "new_text");
-    if (masks_are_in(call, &old))
-        api_read_for_update(call_operation(call), call_string(call, "path"), MASKS_MAX_SEARCHED,
-                            on_file_read, call);
+    if (file_is_base64(call))
+        result_fail(call,
+                    &(struct error){ ERR_INVALID_ARGUMENT,
+                                     "edit_file takes text, so nothing was changed. Pass the "
+                                     "file's own encoding, or change its bytes from run_code." });
+    else if (masks_are_in(call, &old))
+        api_read_for_update(call_operation(call), call_string(call, "path"), file_charset(call),
+                            MASKS_MAX_SEARCHED, on_file_read, call);
     else if (masks_are_in(call, &new) &&
              masks_restore(call, &old, &(struct masked_text){ 0 }, &new, &err) < 0)
         result_fail(call, &err);

@@ -5,6 +5,7 @@
 #include "api/files.h"
 #include "base/base64.h"
 #include "base/text.h"
+#include "tools/format/file_page.h"
 #include "tools/format/masks.h"
 #include "tools/table.h"
 
@@ -21,7 +22,8 @@ static void on_written(void *ctx, const struct write_reply *result, const struct
         result_succeed(call, NULL, "Appended to %s, which now has %" PRIu64 " bytes.", result->path,
                        result->size);
     else
-        result_succeed(call, NULL, "Wrote %" PRIu64 " bytes to %s.", result->size, result->path);
+        result_succeed(call, NULL, "Wrote %" PRIu64 " bytes to %s.%.600s", result->size,
+                       result->path, result->note);
 }
 
 static void write_content(struct call *call, struct buffer *content)
@@ -29,14 +31,16 @@ static void write_content(struct call *call, struct buffer *content)
     struct write_request request = { .path = call_string(call, "path"),
                                      .content = content,
                                      .append = call_flag(call, "append"),
-                                     .executable = call_flag(call, "executable") };
+                                     .executable = call_flag(call, "executable"),
+                                     .is_text = !file_is_base64(call),
+                                     .charset = file_charset(call) };
     api_write_file(call_operation(call), &request, on_written, call);
 }
 
 static int decode_content(const struct call *call, struct buffer *content, struct error *err)
 {
     struct bytes given = call_bytes(call, "content");
-    if (!call_string_is(call, "encoding", "base64"))
+    if (!file_is_base64(call))
         buffer_append(content, given.data, given.length);
     else if (!base64_decode(content, given.data, given.length))
         return fail(err, ERR_INVALID_ARGUMENT,
@@ -76,8 +80,8 @@ void tool_write_file(struct call *call)
         (appends && masks_check_append(call, &content, &err) < 0))
         result_fail(call, &err);
     else if (!appends && masks_are_in(call, &content))
-        api_read_for_update(call_operation(call), call_string(call, "path"), MASKS_MAX_SEARCHED,
-                            on_file_read, call);
+        api_read_for_update(call_operation(call), call_string(call, "path"), file_charset(call),
+                            MASKS_MAX_SEARCHED, on_file_read, call);
     else
         write_content(call, &content);
 }

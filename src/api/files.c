@@ -1,6 +1,7 @@
 #include "api/files.h"
 
 #include "api/core/operation_private.h"
+#include "api/text_job.h"
 #include "sandbox/core/idle.h"
 
 /* The JSON of a directory's entries is longer than their listing by at most this factor. */
@@ -21,9 +22,17 @@ struct file_call {
     void *ctx;
 
     void (*data)(void *ctx, const char *bytes, size_t length); /* of api_read_file */
-    const char *path;                                          /* of api_read_for_update */
+    const char *path;
     size_t max_length;
     struct read_result read; /* while its picture is being fetched */
+
+    /* What the helper needs, should the file's text turn out not to be UTF-8. */
+    json_t *job;
+    struct buffer text;
+    text_job_cb *after_barrier;
+    json_t *write_args;
+    json_t *report;           /* the helper's */
+    struct sandbox *delaying; /* whose later calls wait for this one, or NULL */
 };
 
 static struct file_call *file_call_new(struct operation *op, void *ctx)
@@ -31,6 +40,34 @@ static struct file_call *file_call_new(struct operation *op, void *ctx)
     struct file_call *call = xmalloc(sizeof *call);
     *call = (struct file_call){ .op = op, .ctx = ctx };
     return call;
+}
+
+static void file_call_free(struct file_call **place)
+{
+    struct file_call *call = *place;
+    if (!call)
+        return;
+    json_decref(call->job);
+    json_decref(call->write_args);
+    json_decref(call->report);
+    buffer_clear(&call->text);
+    if (call->delaying) {
+        sandbox_end_delay(call->delaying);
+        sandbox_release(call->delaying);
+    }
+    free(call);
+}
+#define auto_call __attribute__((cleanup(file_call_free)))
+
+static json_t *job_for(const char *action, const char *charset)
+{
+    return json_pack("{s:s, s:s*}", "action", action, "encoding", charset);
+}
+
+static void start_job(struct file_call *call, text_job_cb *done)
+{
+    text_job_start(call->op, call->path, json_incref(call->job),
+                   call->text.length ? &call->text : NULL, done, call);
 }
 
 static void send_request(struct file_call *call, const char *path, struct request_spec *spec)
@@ -45,10 +82,21 @@ static void send_request(struct file_call *call, const char *path, struct reques
 
 static void on_picture(void *ctx, const struct picture *pictures, size_t count)
 {
-    auto_free struct file_call *call = ctx;
+    auto_call struct file_call *call = ctx;
     call->read.reply.path = pictures[0].path; /* the reply that had it is gone */
     call->read.picture = &pictures[0];
     call->done.page(call->ctx, &call->read, NULL);
+}
+
+static void on_decoded_page(void *ctx, json_t *report, struct buffer *body, const struct error *err)
+{
+    auto_call struct file_call *call = ctx;
+    struct error violation;
+    if (!err && (!reply_decode_read(report, body, &call->read.reply) ||
+                 call->read.reply.kind != READ_PAGE || !call->read.reply.widths))
+        err = operation_violation(call->op, "gave an invalid description of a file", &violation);
+    call->read.body = body;
+    call->done.page(call->ctx, err ? NULL : &call->read, err);
 }
 
 static void on_page(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
@@ -62,12 +110,16 @@ static void on_page(void *ctx, json_t *reply, const struct buffer *body, const s
         api_fetch_pictures(call->op, &result->reply.path, 1, on_picture, call);
         return;
     }
+    if (!err && result->reply.kind == READ_ENCODED) {
+        start_job(call, on_decoded_page);
+        return;
+    }
     json_auto_t *entries = NULL;
     if (!err && result->reply.kind == READ_DIRECTORY)
         entries = reply_decode_entries(body, &result->entries);
     result->body = body;
     call->done.page(call->ctx, err ? NULL : result, err);
-    free(call);
+    file_call_free(&call);
 }
 
 static void set_unless_zero(json_t *args, const char *name, uint64_t value)
@@ -93,11 +145,18 @@ void api_read_page(struct operation *op, const struct read_request *request, api
     set_unless_zero(args, "line_count", request->line_count);
     set_unless_zero(args, "byte_offset", request->byte_offset);
     set_unless_zero(args, "byte_count", request->byte_count);
-    if (request->encoding != ENCODING_DETECT)
-        json_set_string(args, "encoding", request->encoding == ENCODING_BINARY ? "base64" : "utf8");
 
     struct file_call *call = file_call_new(op, ctx);
     call->done.page = done;
+    call->path = request->path;
+    call->job = job_for("page", request->charset);
+    json_object_update(call->job, args);
+    json_set_count(call->job, "margin", PROTOCOL_CONTEXT_BYTES);
+    json_set_flag(call->job, "notebook", request->as_cells);
+    if (request->charset || request->as_cells)
+        json_set_string(args, "encoding", "other");
+    else if (request->encoding != ENCODING_DETECT)
+        json_set_string(args, "encoding", request->encoding == ENCODING_BINARY ? "base64" : "utf8");
     size_t max_reply = ENTRY_JSON_FACTOR * request->max_length + 3 * PROTOCOL_CONTEXT_BYTES;
     send_request(call, request->path,
                  &(struct request_spec){
@@ -125,7 +184,7 @@ static void request_file(struct file_call *call, const char *path, size_t max_le
 
 static void on_file(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
-    auto_free struct file_call *call = ctx;
+    auto_call struct file_call *call = ctx;
     call->done.content(call->ctx, err ? NULL : body, err);
 }
 
@@ -140,11 +199,10 @@ void api_read_file(struct operation *op, const char *path, size_t max_length,
 }
 
 /* If the fault is the file's own, the change that follows creates the file or reports the fault. */
-static void on_file_for_update(void *ctx, json_t *reply, const struct buffer *body,
-                               const struct error *err)
+static void hand_over_file(void *ctx, json_t *report, struct buffer *body, const struct error *err)
 {
     static const struct buffer empty;
-    auto_free struct file_call *call = ctx;
+    auto_call struct file_call *call = ctx;
     struct sandbox *box = call->op->box;
     sandbox_hold(box); /* the callback may free the operation */
     if (call->op->is_cancelled)
@@ -159,6 +217,16 @@ static void on_file_for_update(void *ctx, json_t *reply, const struct buffer *bo
     sandbox_release(box);
 }
 
+static void on_file_for_update(void *ctx, json_t *reply, const struct buffer *body,
+                               const struct error *err)
+{
+    struct file_call *call = ctx;
+    if (!err && (json_object_get(call->job, "encoding") || has_wide_bom(body->data, body->length)))
+        start_job(call, hand_over_file);
+    else
+        hand_over_file(call, reply, (struct buffer *)body, err);
+}
+
 static void on_locked(void *ctx, const struct error *err)
 {
     struct file_call *call = ctx;
@@ -168,26 +236,83 @@ static void on_locked(void *ctx, const struct error *err)
         request_file(call, call->path, call->max_length, on_file_for_update);
 }
 
-void api_read_for_update(struct operation *op, const char *path, size_t max_length,
-                         api_content_cb *done, void *ctx)
+void api_read_for_update(struct operation *op, const char *path, const char *charset,
+                         size_t max_length, api_content_cb *done, void *ctx)
 {
     struct file_call *call = file_call_new(op, ctx);
     call->done.content = done;
     call->path = path;
     call->max_length = max_length;
+    call->job = job_for("decode", charset);
     operation_lock(op, on_locked, call);
 }
 
-/* Writing and editing */
+/* Writing and editing
+ *
+ * The guest agent changes UTF-8 files by itself. For any other, it replies that it has done
+ * nothing. The helper then makes the new bytes, and a plain write stores them. Later calls are held
+ * back from the start, since they would overtake those two steps. */
+
+static void delay_later_calls(struct file_call *call)
+{
+    call->delaying = call->op->box;
+    sandbox_hold(call->delaying); /* the last callback may free the operation */
+    sandbox_delay_calls(call->delaying);
+}
+
+static void on_barrier(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+{
+    struct file_call *call = ctx;
+    if (err)
+        call->after_barrier(call, NULL, NULL, err);
+    else
+        start_job(call, call->after_barrier);
+}
+
+/* The helper's tunnel would overtake the requests that the guest agent has queued. */
+static void start_job_in_turn(struct file_call *call, text_job_cb *done)
+{
+    call->after_barrier = done;
+    send_request(
+        call, call->path,
+        &(struct request_spec){ .op = "barrier", .args = json_object(), .done = on_barrier });
+}
+
+static void send_write(struct file_call *call, struct buffer *content, reply_cb *done)
+{
+    send_request(
+        call, call->path,
+        &(struct request_spec){
+            .op = "write", .args = json_copy(call->write_args), .body = content, .done = done });
+}
+
+static text_job_cb on_encoded;
 
 static void on_written(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
-    auto_free struct file_call *call = ctx;
+    struct file_call *call = ctx;
+    if (!err && reply_is_encoded(reply) && call->job) {
+        start_job(call, on_encoded);
+        return;
+    }
     struct write_reply result;
     struct error violation;
     if (!err && !reply_decode_write(reply, &result))
         err = operation_violation(call->op, "gave no path and size for a write", &violation);
     call->done.write(call->ctx, err ? NULL : &result, err);
+    file_call_free(&call);
+}
+
+static void on_encoded(void *ctx, json_t *report, struct buffer *bytes, const struct error *err)
+{
+    struct file_call *call = ctx;
+    json_decref(call->job);
+    call->job = NULL;
+    json_set_flag(call->write_args, "is_text", false);
+    if (err)
+        on_written(call, NULL, NULL, err);
+    else
+        send_write(call, bytes, on_written);
 }
 
 void api_write_file(struct operation *op, const struct write_request *request, api_write_cb *done,
@@ -204,21 +329,57 @@ void api_write_file(struct operation *op, const struct write_request *request, a
     }
     struct file_call *call = file_call_new(op, ctx);
     call->done.write = done;
-    json_t *args =
-        json_pack("{s:b, s:b}", "append", request->append, "executable", request->executable);
-    send_request(call, request->path,
-                 &(struct request_spec){
-                     .op = "write", .args = args, .body = request->content, .done = on_written });
+    call->path = request->path;
+    call->write_args = json_pack("{s:b, s:b, s:b}", "append", request->append, "executable",
+                                 request->executable, "is_text", request->is_text);
+    if (request->charset || (request->is_text && request->append)) {
+        call->job = job_for(request->append ? "append" : "write", request->charset);
+        buffer_append(&call->text, request->content->data, request->content->length);
+        delay_later_calls(call);
+    }
+    if (request->charset)
+        start_job_in_turn(call, on_encoded);
+    else
+        send_write(call, request->content, on_written);
 }
 
-static void on_edited(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+static void finish_edit(struct file_call *call, const json_t *reply, const struct error *err)
 {
-    auto_free struct file_call *call = ctx;
     struct edit_reply result;
     struct error violation;
     if (!err && !reply_decode_edit(reply, &result))
         err = operation_violation(call->op, "gave no path and count for an edit", &violation);
     call->done.edit(call->ctx, err ? NULL : &result, err);
+    file_call_free(&call);
+}
+
+static void on_edit_written(void *ctx, json_t *reply, const struct buffer *body,
+                            const struct error *err)
+{
+    finish_edit(ctx, ((struct file_call *)ctx)->report, err);
+}
+
+static void on_edited_by_helper(void *ctx, json_t *report, struct buffer *bytes,
+                                const struct error *err)
+{
+    struct file_call *call = ctx;
+    if (err) {
+        finish_edit(call, NULL, err);
+        return;
+    }
+    call->report = json_incref(report);
+    call->write_args = json_pack(
+        "{s:{s:O?, s:O?, s:O?}}", "base", "size", json_object_get(report, "size"), "mtime_s",
+        json_object_get(report, "mtime_s"), "mtime_ns", json_object_get(report, "mtime_ns"));
+    send_write(call, bytes, on_edit_written);
+}
+
+static void on_edited(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+{
+    if (!err && reply_is_encoded(reply))
+        start_job(ctx, on_edited_by_helper);
+    else
+        finish_edit(ctx, reply, err);
 }
 
 void api_edit_file(struct operation *op, const struct edit_request *request, api_edit_cb *done,
@@ -226,13 +387,23 @@ void api_edit_file(struct operation *op, const struct edit_request *request, api
 {
     struct file_call *call = file_call_new(op, ctx);
     call->done.edit = done;
+    call->path = request->path;
     struct buffer *body = request->old_text;
-    json_t *args = json_pack("{s:I, s:b}", "old_length", (json_int_t)body->length, "replace_all",
-                             request->replace_all);
+    json_auto_t *args =
+        json_pack("{s:I, s:b, s:b}", "old_length", (json_int_t)body->length, "replace_all",
+                  request->replace_all, "notebook", request->in_cells);
     buffer_move(body, request->new_text, request->new_text->length);
-    send_request(
-        call, request->path,
-        &(struct request_spec){ .op = "edit", .args = args, .body = body, .done = on_edited });
+    buffer_append(&call->text, body->data, body->length);
+    call->job = job_for("edit", request->charset);
+    json_object_update(call->job, args);
+    delay_later_calls(call);
+    if (request->charset || request->in_cells)
+        start_job_in_turn(call, on_edited_by_helper);
+    else
+        send_request(
+            call, request->path,
+            &(struct request_spec){
+                .op = "edit", .args = json_incref(args), .body = body, .done = on_edited });
 }
 
 /* Recent files */

@@ -13,8 +13,10 @@ struct read_request {
         ENCODING_TEXT,   /* the page ends between characters */
         ENCODING_BINARY, /* the page is sized so that its base64 fits */
     } encoding;
-    size_t max_length; /* of the page; required */
-    bool as_picture;   /* if the file is an image, fetch it scaled instead of a page */
+    const char *charset; /* to decode the file from, as iconv names it; or NULL */
+    bool as_cells;       /* the file is a notebook, and lines are those of its cells */
+    size_t max_length;   /* of the page; required */
+    bool as_picture;     /* if the file is an image, fetch it scaled instead of a page */
 };
 
 struct read_result {
@@ -42,9 +44,10 @@ void api_read_file(struct operation *op, const char *path, size_t max_length,
 
 /* Reads a file in order to change it. Other operations are held back until `done` has returned, so
  * a write or an edit that it starts comes before theirs. The content is empty if there is no
- * readable file, and NULL, with no error, if there are over `max_length` bytes. */
-void api_read_for_update(struct operation *op, const char *path, size_t max_length,
-                         api_content_cb *done, void *ctx);
+ * readable file, and NULL, with no error, if there are over `max_length` bytes. It is decoded if
+ * there is a `charset`, or the file has a byte-order mark. */
+void api_read_for_update(struct operation *op, const char *path, const char *charset,
+                         size_t max_length, api_content_cb *done, void *ctx);
 
 /* To stream a file in, write its first part, and append each further part from the callback of the
  * one before. A part may have up to PROTOCOL_MAX_BODY bytes. */
@@ -52,6 +55,10 @@ struct write_request {
     const char *path;
     struct buffer *content; /* the contents are taken */
     bool append, executable;
+    /* Text is stored in `charset`, if that is not NULL. It is appended in the encoding of the
+     * file's byte-order mark, and never to a file that is plainly in another. */
+    bool is_text;
+    const char *charset;
 };
 
 typedef void api_write_cb(void *ctx, const struct write_reply *result, const struct error *err);
@@ -62,6 +69,8 @@ struct edit_request {
     const char *path;
     struct buffer *old_text, *new_text; /* the contents are taken */
     bool replace_all;
+    const char *charset; /* the file's, or NULL for UTF-8; a byte-order mark overrides it */
+    bool in_cells;       /* if it is a notebook, edit the text of its cells */
 };
 
 typedef void api_edit_cb(void *ctx, const struct edit_reply *result, const struct error *err);

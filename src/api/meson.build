@@ -14,6 +14,7 @@ server_sources += files(
   'pictures.c',
   'ports.c',
   'snapshot.c',
+  'text_job.c',
 )
 
 subdir('core')

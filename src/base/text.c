@@ -98,34 +98,56 @@ bool parse_number(const char *text, double *out)
     return true;
 }
 
+/* Swapping two neighbouring letters counts as one edit. */
 static size_t edit_distance(const char *a, const char *b)
 {
-    size_t columns = strnlen(b, COMPARED_LENGTH), row[COMPARED_LENGTH + 1];
-    for (size_t j = 0; j <= columns; j++)
-        row[j] = j;
-
-    for (size_t i = 0; i < COMPARED_LENGTH && a[i]; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= columns; j++) {
-            bool differ = tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1]);
-            size_t cheapest = MIN(diagonal + differ, MIN(row[j], row[j - 1]) + 1);
-            diagonal = row[j];
-            row[j] = cheapest;
+    size_t rows = strlen(a), columns = strlen(b), cost[COMPARED_LENGTH + 1][COMPARED_LENGTH + 1];
+    for (size_t i = 0; i <= rows; i++) {
+        for (size_t j = 0; j <= columns; j++) {
+            cost[i][j] = i == 0 || j == 0 ? i + j
+                                          : MIN(cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]),
+                                                MIN(cost[i - 1][j], cost[i][j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                cost[i][j] = MIN(cost[i][j], cost[i - 2][j - 2] + 1);
         }
     }
-    return row[columns];
+    return cost[rows][columns];
+}
+
+static void keep_letters(char into[static COMPARED_LENGTH + 1], const char *name)
+{
+    size_t length = 0;
+    for (; *name && length < COMPARED_LENGTH; name++)
+        if (!strchr("-_ ", *name))
+            into[length++] = (char)tolower((unsigned char)*name);
+    into[length] = '\0';
+}
+
+/* Whether `part` begins or ends the name, as "lang" does "language" and "path" does "file_path". */
+static bool is_part_of(const char *part, const char *name)
+{
+    size_t length = strlen(part), rest = strlen(name) - MIN(length, strlen(name));
+    return length >= 3 && (starts_with(name, part) || (length >= 4 && streq(name + rest, part)));
 }
 
 void did_you_mean_offer(struct did_you_mean *search, const char *candidate)
 {
-    /* Favour abbreviations and extensions, such as "lang" for "language", despite their edit
-     * distance. */
-    bool contained = strcasestr(candidate, search->typed) || strcasestr(search->typed, candidate);
-    size_t distance = edit_distance(search->typed, candidate) * (contained ? 1 : 4);
+    char typed[COMPARED_LENGTH + 1], known[COMPARED_LENGTH + 1];
+    keep_letters(typed, search->typed);
+    keep_letters(known, candidate);
+    size_t distance = edit_distance(typed, known);
+    bool is_typo = distance * 4 <= MAX(strlen(typed), strlen(known)) && distance <= 2;
+    if (!is_typo && !is_part_of(typed, known) && !is_part_of(known, typed))
+        return;
     if (!search->best || distance < search->distance) {
         search->best = candidate;
         search->distance = distance;
     }
+}
+
+char *did_you_mean_sentence(const char *best, const char *quote)
+{
+    return best ? xasprintf(" Did you mean %s%s%s?", quote, best, quote) : xstrdup("");
 }
 
 void id_generate(char id[static ID_SIZE], const char *prefix)

@@ -67,13 +67,16 @@ char *time_format(uint64_t wall_ms);
 bool parse_number(const char *text, double *out);
 
 /* Finds the closest match for a mistyped name. Set `typed`, offer each candidate, then read
- * `best`. */
+ * `best`, which is NULL if none is near. */
 struct did_you_mean {
     const char *typed;
     const char *best;
     size_t distance;
 };
 void did_you_mean_offer(struct did_you_mean *search, const char *candidate);
+
+/* Returns the question after a space, or "" if `best` is NULL. The caller frees it. */
+char *did_you_mean_sentence(const char *best, const char *quote);
 
 /* An id is a prefix of up to three characters, followed by ten random ones. */
 #define ID_SIZE 14

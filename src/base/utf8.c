@@ -1,6 +1,5 @@
 #include "base/utf8.h"
 
-#include <stdint.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -54,7 +53,7 @@ static size_t ascii_word_length(const char *bytes, size_t available)
     return word & 0x8080808080808080 ? 0 : sizeof word;
 }
 
-static size_t valid_length(const char *bytes, size_t length)
+size_t utf8_valid_length(const char *bytes, size_t length)
 {
     size_t at = 0, step;
     while (at < length && (step = ascii_word_length(bytes + at, length - at)
@@ -63,15 +62,24 @@ static size_t valid_length(const char *bytes, size_t length)
     return at;
 }
 
+size_t utf8_decode(const char *bytes, size_t length, uint32_t *point)
+{
+    size_t size = character_length(bytes, length);
+    *point = size == 0 ? 0xfffd : (unsigned char)bytes[0] & (size == 1 ? 0x7f : 0x7f >> size);
+    for (size_t i = 1; i < size; i++)
+        *point = *point << 6 | (bytes[i] & 0x3f);
+    return MAX(size, 1);
+}
+
 bool utf8_is_valid(const char *bytes, size_t length)
 {
-    return valid_length(bytes, length) == length;
+    return utf8_valid_length(bytes, length) == length;
 }
 
 void utf8_append_repaired(struct buffer *into, const char *bytes, size_t length)
 {
     for (size_t at = 0; at < length;) {
-        size_t valid = valid_length(bytes + at, length - at);
+        size_t valid = utf8_valid_length(bytes + at, length - at);
         buffer_append(into, bytes + at, valid);
         at += valid;
         if (at < length) {
@@ -91,7 +99,7 @@ static size_t advance(const char *bytes, size_t length, size_t *at)
 
 size_t utf8_fit_start(const char *bytes, size_t length, size_t room)
 {
-    size_t fitting = valid_length(bytes, MIN(length, room)), used = fitting;
+    size_t fitting = utf8_valid_length(bytes, MIN(length, room)), used = fitting;
     for (size_t at = fitting; at < length; fitting = at) {
         used += advance(bytes, length, &at);
         if (used > room)

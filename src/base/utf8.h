@@ -4,13 +4,18 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/buffer.h"
 
 #define UTF8_BOM "\xef\xbb\xbf"
 
 bool utf8_is_valid(const char *bytes, size_t length);
+size_t utf8_valid_length(const char *bytes, size_t length); /* of the longest valid prefix */
 void utf8_append_repaired(struct buffer *into, const char *bytes, size_t length);
+
+/* Returns the length of the first character. An invalid byte counts as U+FFFD. */
+size_t utf8_decode(const char *bytes, size_t length, uint32_t *point);
 
 /* Return the length of the longest prefix, or suffix, that splits no character and takes at most
  * `room` bytes once repaired. */

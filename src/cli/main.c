@@ -76,8 +76,8 @@ static const struct command *find_command(const char *name)
             return &commands[i];
         did_you_mean_offer(&search, commands[i].name);
     }
-    log_line("There is no command '%s'. Did you mean '%s'? See `sandpit --help`.", name,
-             search.best);
+    auto_free char *question = did_you_mean_sentence(search.best, "'");
+    log_line("There is no command '%s'.%s See `sandpit --help`.", name, question);
     return NULL;
 }
 

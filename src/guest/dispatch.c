@@ -65,6 +65,7 @@ static const struct tunnel_op {
     { "pack", open_copy },
     { "unpack", open_copy },
     { "pictures", open_copy },
+    { "send_file", open_copy },
     { "project", open_copy },
     /* net/ */
     { "connect", open_connect },

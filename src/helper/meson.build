@@ -11,6 +11,7 @@ helper_sources += files(
 subdir('git')
 subdir('imaging')
 subdir('project')
+subdir('text')
 
 helper_filters = custom_target(
   'helper_filters.c',

@@ -2,14 +2,12 @@
 #include <endian.h>
 #include <stdio.h>
 
-#include "base/base64.h"
 #include "helper/imaging/fit.h"
 #include "helper/jobs.h"
 #include "wire/helper_control.h"
 #include "wire/protocol.h"
 
 #define MAX_HELD (2 * MAX_PICTURE_FILE)
-#define DATA_PER_PACKET (HELPER_CONTROL_MAX_PACKET / 2)
 
 static void receive_files(struct buffer *files, size_t count)
 {
@@ -42,18 +40,6 @@ static size_t share_of_first(const struct buffer *files, size_t count, size_t bu
     return share;
 }
 
-static size_t send_data(const struct buffer *bytes)
-{
-    auto_buffer struct buffer text = { 0 };
-    base64_encode(&text, bytes->data, bytes->length);
-    for (size_t at = 0; at < text.length; at += DATA_PER_PACKET)
-        helper_control_send(
-            HELPER_CONTROL_FD,
-            json_pack("{s:s%}", "data", text.data + at, MIN(text.length - at, DATA_PER_PACKET)),
-            -1);
-    return text.length;
-}
-
 static json_t *fit_one(const struct buffer *file, size_t share, size_t *budget)
 {
     struct fitted fitted;
@@ -64,7 +50,7 @@ static json_t *fit_one(const struct buffer *file, size_t share, size_t *budget)
     auto_buffer struct buffer bytes = fitted.bytes;
     *budget -= bytes.length;
     json_t *entry = json_object();
-    json_set_count(entry, "characters", send_data(&bytes));
+    json_set_count(entry, "characters", helper_control_send_data(&bytes));
     json_set_count(entry, "format", fitted.format);
     json_set_count(entry, "width", fitted.original.width);
     json_set_count(entry, "height", fitted.original.height);

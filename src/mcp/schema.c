@@ -274,12 +274,12 @@ static int refuse_unknown(json_t *tool, json_t *properties, const char *name, st
         append_to_list(&known, candidate);
     }
     const char *tool_name = json_get_string(tool, "name", "");
-    if (!search.best)
+    auto_free char *question = did_you_mean_sentence(search.best, "'");
+    if (known.length == 0)
         return fail(err, ERR_INVALID_ARGUMENT, "%s takes no arguments. Leave out '%.*s'.",
                     tool_name, MAX_SHOWN, name);
-    return fail(err, ERR_INVALID_ARGUMENT,
-                "%s has no argument '%.*s'. Did you mean '%s'? Its arguments are: %s.", tool_name,
-                MAX_SHOWN, name, search.best, known.data);
+    return fail(err, ERR_INVALID_ARGUMENT, "%s has no argument '%.*s'.%s Its arguments are: %s.",
+                tool_name, MAX_SHOWN, name, question, known.data);
 }
 
 /* `implied` collects what an alias implies for other arguments: "command", for example, implies

@@ -205,22 +205,40 @@ bool reply_daemons_are_final(const json_t *reply)
 
 bool reply_decode_read(const json_t *reply, const struct buffer *body, struct read_reply *out)
 {
-    size_t before = MIN(json_get_count(reply, "before", 0), body->length);
-    size_t after = MIN(json_get_count(reply, "after", 0), body->length - before);
+    size_t widths = MIN(json_get_count(reply, "widths", 0), body->length);
+    size_t length = body->length - widths;
+    size_t before = MIN(json_get_count(reply, "before", 0), length);
+    size_t after = MIN(json_get_count(reply, "after", 0), length - before);
     *out = (struct read_reply){ .kind = READ_PAGE,
                                 .path = json_get_string(reply, "path", NULL),
                                 .size = json_get_count(reply, "size", 0),
                                 .page_start = before,
-                                .page_end = body->length - after,
+                                .page_end = length - after,
+                                .context_end = length,
                                 .offset = json_get_count(reply, "offset", 0),
                                 .line = json_get_count(reply, "line", 1),
                                 .is_binary = json_get_flag(reply, "binary"),
+                                .content = MIN(json_get_count(reply, "content", 0), CONTENT_BINARY),
+                                .invalid_line = json_get_count(reply, "invalid_line", 0),
+                                .cell_count = json_get_count(reply, "cells", 0),
+                                .is_last = json_get_flag(reply, "is_last"),
                                 .entry_count = json_get_count(reply, "entry_count", 0) };
     if (json_object_get(reply, "entry_count"))
         out->kind = READ_DIRECTORY;
     else if (json_get_flag(reply, "picture"))
         out->kind = READ_PICTURE;
+    else if (reply_is_encoded(reply))
+        out->kind = READ_ENCODED;
+    if (json_object_get(reply, "widths") && widths == length - before - after) {
+        out->encoding = json_get_string(reply, "encoding", "");
+        out->widths = (const uint8_t *)buffer_text(body) + length;
+    }
     return out->path;
+}
+
+bool reply_is_encoded(const json_t *reply)
+{
+    return json_get_flag(reply, "encoded");
 }
 
 json_t *reply_decode_entries(const struct buffer *body, struct reply_list *out)
@@ -257,7 +275,8 @@ struct file_entry reply_recent_file(const struct reply_list *list, size_t index)
 bool reply_decode_write(const json_t *reply, struct write_reply *out)
 {
     *out = (struct write_reply){ .path = json_get_string(reply, "path", NULL),
-                                 .size = json_get_count(reply, "size", UINT64_MAX) };
+                                 .size = json_get_count(reply, "size", UINT64_MAX),
+                                 .note = json_get_string(reply, "note", "") };
     return out->path && out->size != UINT64_MAX;
 }
 
@@ -265,7 +284,8 @@ bool reply_decode_edit(const json_t *reply, struct edit_reply *out)
 {
     *out = (struct edit_reply){ .path = json_get_string(reply, "path", NULL),
                                 .replacements = json_get_count(reply, "replacements", 0),
-                                .first_line = json_get_count(reply, "line", 0) };
+                                .first_line = json_get_count(reply, "line", 0),
+                                .first_cell = json_get_count(reply, "cell", 0) };
     return out->path && out->replacements > 0;
 }
 

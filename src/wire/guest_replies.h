@@ -10,6 +10,7 @@
  * the sandbox. The others take any JSON, or NULL, and fill in defaults. */
 #pragma once
 
+#include "text/encoding.h"
 #include "wire/picture_format.h"
 #include "wire/protocol.h"
 
@@ -138,15 +139,24 @@ struct read_reply {
         READ_PAGE,
         READ_DIRECTORY,
         READ_PICTURE,
+        READ_ENCODED, /* the helper must decode the file, and its report is then a READ_PAGE */
     } kind;
     const char *path;
     uint64_t size;
 
     /* A page is the part of the body from `page_start` to `page_end`. The rest is context, in which
      * to recognise a secret that the page cuts. */
-    size_t page_start, page_end;
+    size_t page_start, page_end, context_end;
     uint64_t offset, line; /* of the page in the file */
     bool is_binary;
+    enum content_kind content; /* of the file's start */
+
+    /* Only for a page that the helper has decoded. */
+    const char *encoding;
+    const uint8_t *widths; /* for each byte of the page, how many of the file's it stands for */
+    uint64_t invalid_line; /* the first with a byte that was replaced, or 0 */
+    uint64_t cell_count;   /* of a notebook, whose cells the page shows */
+    bool is_last;
 
     uint64_t entry_count; /* of the whole directory */
 };
@@ -164,15 +174,20 @@ json_t *reply_decode_recent(const struct buffer *body, size_t most, struct reply
 struct file_entry reply_directory_entry(const struct reply_list *list, size_t index);
 struct file_entry reply_recent_file(const struct reply_list *list, size_t index);
 
+/* Whether a "write" or an "edit" did nothing, as the file's text needs the helper. */
+bool reply_is_encoded(const json_t *reply);
+
 struct write_reply {
     const char *path;
-    uint64_t size; /* of the whole file */
+    uint64_t size;    /* of the whole file */
+    const char *note; /* sentences, each after a space */
 };
 bool reply_decode_write(const json_t *reply, struct write_reply *out);
 
 struct edit_reply {
     const char *path;
     uint64_t replacements, first_line;
+    uint64_t first_cell; /* instead of the line, if a notebook's cells were edited; or 0 */
 };
 bool reply_decode_edit(const json_t *reply, struct edit_reply *out);
 

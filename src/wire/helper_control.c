@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "archive/unpack.h"
+#include "base/base64.h"
 #include "base/clock.h"
 #include "os/fd.h"
 
@@ -95,6 +96,18 @@ json_t *helper_control_read_guest_report(void)
     auto_buffer struct buffer text = { 0 };
     read_all(HELPER_TUNNEL_FD, HELPER_CONTROL_MAX_PACKET / 2, &text);
     return json_parse_object(buffer_text(&text), text.length);
+}
+
+size_t helper_control_send_data(const struct buffer *bytes)
+{
+    const size_t packet = HELPER_CONTROL_MAX_PACKET / 2;
+    auto_buffer struct buffer text = { 0 };
+    base64_encode(&text, bytes->data, bytes->length);
+    for (size_t at = 0; at < text.length; at += packet)
+        helper_control_send(
+            HELPER_CONTROL_FD,
+            json_pack("{s:s%}", "data", text.data + at, MIN(text.length - at, packet)), -1);
+    return text.length;
 }
 
 int helper_control_set_timeout(int fd, int seconds)

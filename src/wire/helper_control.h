@@ -31,6 +31,9 @@ json_t *helper_control_receive_job(int *file);
 json_t *helper_control_request(json_t *request, int *fd, struct error *err);
 PRINTF_LIKE(1) void helper_control_progress(const char *format, ...);
 
+/* Sends the bytes as `data` messages, each of which is valid base64. Returns the length of that. */
+size_t helper_control_send_data(const struct buffer *bytes);
+
 /* Reads the tunnel to its end. Returns NULL unless that was a JSON object. */
 json_t *helper_control_read_guest_report(void);
 

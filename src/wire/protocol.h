@@ -31,9 +31,6 @@
  * recognize and mask a secret that spans the cut. */
 #define PROTOCOL_CONTEXT_BYTES (16 * KIB)
 
-/* The start of the error message when an edit does not find its old text. */
-#define EDIT_ABSENT "old_text was not found"
-
 /* Limits on the notes and images that a driver can attach to a reply. */
 #define MAX_NOTES 1500
 #define MAX_PICTURES 20

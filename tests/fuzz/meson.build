@@ -63,6 +63,7 @@ fuzz_targets = {
   'sni': [],
   'stdio': [],
   'stream_mask': [],
+  'text': files('../../src/helper/text/codec.c', '../../src/helper/text/notebook.c', '../../src/helper/text/page.c'),
   'truststore': files('../../src/guest/net/egress/truststore.c'),
   'version_file': [],
 }

@@ -5,6 +5,7 @@
 #include "base/base64.h"
 #include "base/text.h"
 #include "base/utf8.h"
+#include "tools/format/binary_files.h"
 #include "tools/format/masks.h"
 #include "tools/format/pictures.h"
 
@@ -15,6 +16,32 @@ size_t file_page_budget(const struct call *call)
 {
     return call_budget(call,
                        HEADING_SIZE + masks_note_size(call) + strlen(call_string(call, "path")));
+}
+
+bool file_page_wants_bytes(const struct call *call)
+{
+    return call_has(call, "encoding") || call_has(call, "byte_offset") ||
+           call_has(call, "byte_count");
+}
+
+bool file_is_base64(const struct call *call)
+{
+    return strcasecmp(call_string(call, "encoding") ?: "", "base64") == 0;
+}
+
+const char *file_charset(const struct call *call)
+{
+    static const char *const own[] = { "utf8", "utf-8", "utf_8", "text", "base64" };
+    const char *name = call_string(call, "encoding");
+    for (size_t i = 0; name && i < ARRAY_LEN(own); i++)
+        if (strcasecmp(name, own[i]) == 0)
+            return NULL;
+    return name;
+}
+
+bool file_is_notebook(const struct call *call)
+{
+    return strcasecmp(strrchr(call_string(call, "path"), '.') ?: "", ".ipynb") == 0;
 }
 
 /* Returns the number of the line that the next page starts with, or 0 if that is unknown. */
@@ -28,23 +55,38 @@ static uint64_t describe_lines(const struct read_reply *reply, const struct buff
     return ends_line ? next : 0;
 }
 
+/* Returns where in the file the page ends. It may have been shortened for its masks. */
+static uint64_t end_of_page(const struct read_reply *reply, size_t length)
+{
+    if (!reply->widths)
+        return reply->offset + length;
+    if (reply->is_last && length == reply->page_end - reply->page_start)
+        return reply->size;
+    uint64_t end = reply->offset;
+    for (size_t i = 0; i < length; i++)
+        end += reply->widths[i];
+    return end;
+}
+
 static void describe_page(struct call *call, const struct read_reply *reply,
                           const struct buffer *page, struct buffer *heading)
 {
-    uint64_t end = reply->offset + page->length, next_line = 0;
+    uint64_t end = end_of_page(reply, page->length), next_line = 0;
     bool has_more = page->length > 0 && end < reply->size;
     bool knows_lines = !reply->is_binary && call_count(call, "byte_offset") == 0;
     json_set_count(call->structured, "size", reply->size);
     buffer_printf(heading, "%" PRIu64 " bytes", reply->size);
+    if (reply->encoding)
+        buffer_printf(heading, " of %.60s", reply->encoding);
 
     if (page->length == 0 && reply->size > 0 && call_count(call, "start_line") > 1)
         buffer_printf(heading, "; that line is past the end, which is in line %" PRIu64,
                       reply->line);
-    else if (page->length == 0 && reply->size > 0)
+    else if (page->length == 0 && call_count(call, "byte_offset") > 0 && reply->size > 0)
         buffer_puts(heading, "; nothing at that place, which is at or past the end");
     else if (page->length > 0 && knows_lines)
         next_line = describe_lines(reply, page, heading);
-    if (page->length > 0 && (reply->offset > 0 || has_more))
+    if (page->length > 0 && (reply->offset > (reply->encoding ? BOM_MAX_LENGTH : 0) || has_more))
         buffer_printf(heading, ", showing bytes %" PRIu64 "-%" PRIu64, reply->offset, end - 1);
     buffer_puts(heading, reply->is_binary ? ", as base64)" : ")");
     if (!has_more)
@@ -66,7 +108,7 @@ static int mask_page(struct call *call, const struct read_result *result, struct
     const char *bytes = buffer_text(result->body);
     size_t from = result->reply.page_start, to = result->reply.page_end;
     auto_redaction struct redaction redaction =
-        redaction_start(call_redactor(call), bytes, result->body->length, SEARCH_TEXT);
+        redaction_start(call_redactor(call), bytes, result->reply.context_end, SEARCH_TEXT);
     const struct span *secret = redaction_first_in(&redaction, from, to);
     if (secret && result->reply.is_binary)
         return masks_refuse_binary(secret->kind,
@@ -77,32 +119,98 @@ static int mask_page(struct call *call, const struct read_result *result, struct
     return 0;
 }
 
-static void answer_with_page(struct call *call, const struct read_result *result)
+/* Base64 means nothing to a model, so it gets that only if it has asked for bytes. */
+static bool is_worth_showing(const struct call *call, const struct read_reply *reply,
+                             const struct buffer *page)
 {
+    if (!reply->is_binary)
+        return file_page_wants_bytes(call) || !binary_file_is_document(reply, page);
+    return call_has(call, "encoding") ||
+           (file_page_wants_bytes(call) && reply->content == CONTENT_BINARY);
+}
+
+/* Leaves the result's first line and body in the call's state. */
+int file_page_prepare(struct call *call, const struct read_result *result, struct error *err)
+{
+    const struct read_reply *reply = &result->reply;
+    struct result *answer = result_of(call);
     auto_buffer struct buffer page = { 0 }, masked = { 0 }, content = { 0 }, heading = { 0 };
-    bool binary = result->reply.is_binary;
-    struct error err;
-    if (mask_page(call, result, &page, &masked, &err) < 0) {
-        result_fail(call, &err);
-        return;
-    }
-    if (binary)
+    json_set_string(call->structured, "path", reply->path);
+    if (mask_page(call, result, &page, &masked, err) < 0)
+        return -1;
+    if (reply->is_binary)
         base64_encode(&content, masked.data, masked.length);
     else
         utf8_append_repaired(&content, masked.data, masked.length);
 
-    if (binary && utf16_has_bom(page.data, page.length))
-        call_note(call, "It looks like UTF-16; iconv -f UTF-16 -t UTF-8 converts it.");
-    else if (binary && !call_has(call, "encoding"))
-        call_note(call, "It is not UTF-8 text. Pass encoding utf8 to see what text it has.");
-    else if (!binary && content.length != masked.length)
-        call_note(call, "Bytes that are not UTF-8 are shown as U+FFFD; base64 has them exactly.");
+    if (reply->invalid_line)
+        call_note(call,
+                  "Line %" PRIu64 " has bytes that are not %.60s, shown as U+FFFD. The file may be "
+                  "in another encoding.",
+                  reply->invalid_line, reply->encoding ?: "");
+    else if (!reply->is_binary && content.length != masked.length)
+        call_note(call, "Bytes that are not UTF-8 are shown as U+FFFD. Pass the file's encoding, "
+                        "or base64 for the exact bytes.");
+    else if (reply->content == CONTENT_ISO_2022)
+        call_note(call, "It has ISO 2022 escapes. Pass its encoding, such as iso-2022-jp.");
 
-    result_of(call)->masked_fields =
+    answer->masked_fields =
         json_pack("{s:o}", "content", json_from_bytes(content.data, content.length));
-    json_set_string(call->structured, "encoding", binary ? "base64" : "utf8");
-    describe_page(call, &result->reply, &page, &heading);
-    result_succeed(call, &content, "%s (%s:", result->reply.path, heading.data);
+    json_set_string(call->structured, "encoding", reply->is_binary ? "base64" : "utf8");
+    if (reply->encoding)
+        json_set_string(call->structured, "file_encoding", reply->encoding);
+    describe_page(call, reply, &page, &heading);
+    if (is_worth_showing(call, reply, &page)) {
+        buffer_printf(&answer->first_line, "%s (%s:", reply->path, heading.data);
+        answer->body = buffer_take(&content);
+    } else {
+        buffer_printf(&answer->first_line, "%s (%" PRIu64 " bytes) ", reply->path, reply->size);
+        binary_file_describe(reply, &page, call_count(call, "byte_offset") == 0,
+                             &answer->first_line);
+    }
+    return 0;
+}
+
+static void answer_as_prepared(struct call *call)
+{
+    auto_buffer struct buffer first_line = buffer_take(&result_of(call)->first_line);
+    auto_buffer struct buffer body = buffer_take(&result_of(call)->body);
+    result_succeed(call, &body, "%s", first_line.data);
+}
+
+static void answer_with_page(struct call *call, const struct read_result *result)
+{
+    struct error err;
+    if (file_page_prepare(call, result, &err) < 0)
+        result_fail(call, &err);
+    else
+        answer_as_prepared(call);
+}
+
+void file_page_answer_with_cells(struct call *call, const struct read_result *cells,
+                                 const struct error *err)
+{
+    auto_buffer struct buffer page = { 0 }, masked = { 0 }, heading = { 0 };
+    if (err || cells->reply.kind != READ_PAGE) {
+        call_note(call, "This is its JSON, as its cells cannot be shown. %s",
+                  err ? err->message : "");
+        answer_as_prepared(call);
+        return;
+    }
+    const struct read_reply *reply = &cells->reply;
+    buffer_clear(&result_of(call)->first_line);
+    buffer_clear(&result_of(call)->body);
+    mask_page(call, cells, &page, &masked, &(struct error){ 0 }); /* only binary data is refused */
+    uint64_t next_line = page.length > 0 ? describe_lines(reply, &page, &heading) : 0;
+    buffer_puts(&heading, page.length > 0 ? ")" : "; nothing at that line)");
+    if (page.length > 0 && end_of_page(reply, page.length) < reply->size)
+        buffer_printf(&heading, "%s. For more, pass start_line %" PRIu64,
+                      next_line ? ""
+                                : ". The last line is cut short, and encoding utf8 gives the JSON",
+                      next_line ?: reply->line + count_newlines(page.data, page.length) + 1);
+    result_succeed(call, &masked,
+                   "%s (a notebook of %" PRIu64 " %s, without images%s:", reply->path,
+                   reply->cell_count, reply->cell_count == 1 ? "cell" : "cells", heading.data);
 }
 
 static void answer_with_entries(struct call *call, const struct read_result *result)

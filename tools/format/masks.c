@@ -66,7 +66,8 @@ int masks_refuse_binary(const char *kind, uint64_t offset, struct error *err)
     return fail(err, ERR_DENIED,
                 "These bytes are not sent: at offset %" PRIu64 " they have a value that --redact "
                 "hides (%s), and a mask would corrupt them. Use copy_files for the exact file, "
-                "read_file with encoding utf8 for its masked text, or run_code to work on it.",
+                "read_file with its encoding (utf8, cp1252) for its masked text, or run_code to "
+                "work on it.",
                 offset, kind);
 }
 

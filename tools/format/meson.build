@@ -1,4 +1,5 @@
 server_sources += files(
+  'binary_files.c',
   'browser_result.c',
   'changes_report.c',
   'file_page.c',

@@ -99,9 +99,9 @@ static const struct verb *find_verb(const char *name, struct error *err)
             return &verbs[i];
         did_you_mean_offer(&search, verbs[i].name);
     }
+    auto_free char *question = did_you_mean_sentence(search.best, "'");
     error_set(err, ERR_INVALID_ARGUMENT,
-              "The image commands are import, pull, disk, ls and rm, not '%s'. Did you mean '%s'?",
-              name, search.best);
+              "The image commands are import, pull, disk, ls and rm, not '%s'.%s", name, question);
     return NULL;
 }
 

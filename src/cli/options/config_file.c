@@ -67,9 +67,11 @@ static const struct flag *flag_of(const struct reading *reading, const char *key
         *at = '-';
     const char *nearest = NULL, *duplicate = json_get_string(reading->keys, name, NULL);
     const struct flag *flag = flag_find(FOR_EVERY, name, &nearest);
+    auto_free char *question = did_you_mean_sentence(nearest ? nearest + strlen("--") : NULL, "\"");
     if (!flag)
-        error_set(err, ERR_INVALID_ARGUMENT, "%s has an unknown key \"%s\". Did you mean \"%s\"?",
-                  reading->path, key, nearest + strlen("--"));
+        error_set(err, ERR_INVALID_ARGUMENT,
+                  "%s has an unknown key \"%s\".%s `sandpit serve --help` lists the flags.",
+                  reading->path, key, question);
     else if (duplicate)
         error_set(err, ERR_INVALID_ARGUMENT, "%s has both \"%s\" and \"%s\". Keep one.",
                   reading->path, duplicate, key);

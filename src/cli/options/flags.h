@@ -57,7 +57,8 @@ struct flag {
 /* Ends with a NULL name. */
 extern const struct flag flag_table[];
 
-/* Finds a flag of any of these commands. If there is none, sets `nearest` to the closest name. */
+/* Finds a flag of any of these commands. If there is none, sets `nearest` to a near name, or NULL.
+ */
 const struct flag *flag_find(unsigned commands, const char *name, const char **nearest);
 
 void flags_print(unsigned command);

@@ -26,9 +26,11 @@ static int parse_flag(struct settings *settings, unsigned command, char ***argv,
     if (!flag && flag_find(FOR_EVERY, name, &(const char *){ NULL }))
         return fail(err, ERR_INVALID_ARGUMENT,
                     "%s is a flag of another command. --help lists those of this one.", name);
-    if (!flag)
-        return fail(err, ERR_INVALID_ARGUMENT, "This command has no flag %s. Did you mean %s?",
-                    name, nearest);
+    if (!flag) {
+        auto_free char *question = did_you_mean_sentence(nearest, "");
+        return fail(err, ERR_INVALID_ARGUMENT, "This command has no flag %s.%s --help lists them.",
+                    name, question);
+    }
     if (flag->kind != FLAG_SWITCH && !equals && !(*argv)[1])
         return fail(err, ERR_INVALID_ARGUMENT, "%s needs a value: %s.", name, flag->value_name);
 

@@ -2,6 +2,7 @@
 
 #include "archive/merge.h"
 #include "archive/pack.h"
+#include "archive/unpack.h"
 #include "base/text.h"
 #include "guest/core/config.h"
 #include "guest/fs/copy_history.h"
@@ -138,6 +139,30 @@ static void send_images(const json_t *paths)
     }
 }
 
+/* Sends a line of JSON that describes the file, and then its bytes, for as long as they are read.
+ */
+static void send_file(const char *path, bool may_be_absent)
+{
+    static char chunk[64 * KIB];
+    struct stat status = { 0 };
+    struct error err;
+    auto_fd int fd = files_open(path, O_RDONLY, &status, &err);
+    if (S_ISDIR(status.st_mode)) {
+        errno = EISDIR;
+        files_fail(&err, "change", path);
+    }
+    bool has_failed =
+        fd < 0 ? !may_be_absent || err.code != ERR_NOT_FOUND : S_ISDIR(status.st_mode);
+    json_t *header = has_failed ? report_of_error(&err) : files_describe(path, status.st_size);
+    json_object_set_new(header, "mtime_s", json_integer(status.st_mtim.tv_sec));
+    json_set_count(header, "mtime_ns", (uint64_t)status.st_mtim.tv_nsec);
+    json_dumpfd(header, STDOUT_FILENO, JSON_COMPACT);
+    write_all(STDOUT_FILENO, "\n", 1);
+    for (ssize_t count; (count = read(fd, chunk, sizeof chunk)) > 0;)
+        if (write_all(STDOUT_FILENO, chunk, (size_t)count) < 0)
+            break;
+}
+
 _Noreturn void copy_main(const char *text)
 {
     static char buffer[64 * KIB];
@@ -148,6 +173,8 @@ _Noreturn void copy_main(const char *text)
     const char *op = json_get_string(args, "op", "");
     if (streq(op, "pictures"))
         send_images(json_object_get(args, "paths"));
+    else if (streq(op, "send_file"))
+        send_file(path, json_get_flag(args, "may_be_absent"));
     else if (streq(op, "pack"))
         send_tree(path, limit, args);
     else if (streq(op, "project"))

@@ -8,14 +8,64 @@
 #include "base/text.h"
 #include "guest/core/config.h"
 #include "os/fd.h"
+#include "text/look_alike.h"
+
+#define MAX_NAMES_COMPARED 50000
 
 char *files_path(const json_t *args)
 {
     return guest_absolute_path(json_get_string(args, "path", ""));
 }
 
+size_t files_read_start(int fd, char start[static ENCODING_SAMPLE_SIZE])
+{
+    ssize_t count = pread(fd, start, ENCODING_SAMPLE_SIZE, 0);
+    return count < 0 ? 0 : (size_t)count;
+}
+
+json_t *files_describe(const char *path, off_t size)
+{
+    return json_pack("{s:o, s:I}", "path", json_from_text(path), "size", (json_int_t)size);
+}
+
+int files_reply_as_encoded(struct request *request, const char *path)
+{
+    request_reply(request, json_pack("{s:o, s:b}", "path", json_from_text(path), "encoded", true),
+                  NULL);
+    return 0;
+}
+
+char *files_describe_look_alike(const char *path)
+{
+    struct stat status;
+    auto_free char *directory = path_parent(path);
+    if (lstat(path, &status) == 0 || errno != ENOENT || streq(directory, path))
+        return NULL;
+    auto_dir DIR *listing = opendir(directory);
+    if (!listing)
+        return files_describe_look_alike(directory);
+    struct dirent *entry;
+    for (int i = 0; i < MAX_NAMES_COMPARED && (entry = next_entry(listing)); i++) {
+        struct look_alike difference;
+        if (!look_alike_names(entry->d_name, basename(path), &difference))
+            continue;
+        auto_buffer struct buffer description = { 0 };
+        look_alike_describe(&description, &difference, "the given path");
+        return xasprintf(" The name \"%s\" there only looks the same: it has %s.", entry->d_name,
+                         description.data);
+    }
+    return NULL;
+}
+
 int files_fail(struct error *err, const char *verb, const char *path)
 {
+    int cause = errno;
+    auto_free char *look_alike = cause == ENOENT ? files_describe_look_alike(path) : NULL;
+    errno = cause;
+    if (look_alike)
+        return fail(err, ERR_NOT_FOUND, "Cannot %s %.400s: %m.%s Copy that name, or rename it.",
+                    verb, path, look_alike);
+
     const char *remedy = "";
     if (errno == ENOENT)
         remedy = " Call read_file on its directory to see what is there. This is the sandbox's own "

@@ -1,4 +1,5 @@
 guest_sources += files(
+  'append.c',
   'copy.c',
   'copy_history.c',
   'download.c',

@@ -21,6 +21,7 @@ struct reading {
     int fd;
     uint64_t size, offset;
     uint64_t line, start_line; /* the line at `offset`, and the one wanted */
+    enum content_kind content;
     struct timer slice;
 };
 
@@ -126,6 +127,7 @@ static int reply_with_page(struct reading *reading, struct error *err)
                    MAX(reading->size, page.length ? reading->offset + page.length : 0));
     json_set_count(reply, "offset", reading->offset);
     json_set_count(reply, "line", reading->line);
+    json_set_count(reply, "content", reading->content);
     add_context(reading, &page, reply);
     request_reply(reading->request, reply, &page);
     return 0;
@@ -155,14 +157,6 @@ static void continue_reading(struct timer *timer)
     if (reply_with_page(reading, &err) < 0)
         request_fail(reading->request, &err);
     reading_free(reading);
-}
-
-static bool is_image_wanted(const struct request *request, int fd)
-{
-    char start[PICTURE_MAGIC_SIZE];
-    return json_get_flag(request->args, "pictures") &&
-           pread(fd, start, sizeof start, 0) == sizeof start &&
-           picture_format(start, sizeof start) != PICTURE_NONE;
 }
 
 static int reply_with_entire_file(struct request *request, const char *path, int fd,
@@ -262,7 +256,13 @@ int op_read(struct request *request, struct error *err)
         return reply_with_entire_file(request, path, fd, err);
     if (S_ISDIR(status.st_mode))
         return listing_reply(request, path, take_fd(&fd), budget_of(request), err);
-    if (is_image_wanted(request, fd)) {
+    char start[ENCODING_SAMPLE_SIZE];
+    size_t length = files_read_start(fd, start);
+    const char *encoding = json_get_string(request->args, "encoding", "");
+    if (streq(encoding, "other") || (!*encoding && has_wide_bom(start, length)))
+        return files_reply_as_encoded(request, path);
+    if (json_get_flag(request->args, "pictures") && length >= PICTURE_MAGIC_SIZE &&
+        picture_format(start, PICTURE_MAGIC_SIZE) != PICTURE_NONE) {
         request_reply(request,
                       json_pack("{s:o, s:I, s:b}", "path", json_from_text(path), "size",
                                 (json_int_t)status.st_size, "picture", true),
@@ -276,6 +276,7 @@ int op_read(struct request *request, struct error *err)
                                  .fd = take_fd(&fd),
                                  .size = (uint64_t)status.st_size,
                                  .offset = json_get_count(request->args, "byte_offset", 0),
+                                 .content = content_kind_of(start, length),
                                  .line = 1,
                                  .start_line = json_get_count(request->args, "start_line", 1) };
     request->owner = reading;

@@ -12,6 +12,8 @@
 #include <sys/wait.h>
 
 #include "base/text.h"
+#include "base/utf8.h"
+#include "guest/fs/append.h"
 #include "guest/fs/files.h"
 #include "guest/limits/disk.h"
 #include "guest/proc/child.h"
@@ -39,11 +41,12 @@ static char *follow_links(const char *path)
 /* Checks that `path` is writable, and fills in the mode and owner for the new file. */
 static int inspect_old(const char *path, struct stat *status, struct error *err)
 {
+    *status = (struct stat){ .st_mode = 0644, .st_uid = geteuid(), .st_gid = getegid() };
+    if (access(path, F_OK) < 0 && errno == ENOENT)
+        return 0;
     auto_fd int fd = files_open(path, O_PATH, status, err);
-    if (fd < 0) {
-        *status = (struct stat){ .st_mode = 0644, .st_uid = geteuid(), .st_gid = getegid() };
-        return err->code == ERR_NOT_FOUND ? 0 : -1;
-    }
+    if (fd < 0)
+        return -1;
     if (S_ISDIR(status->st_mode))
         errno = EISDIR;
     else if (access(path, W_OK) == 0 || errno == ETXTBSY)
@@ -299,46 +302,62 @@ int files_replace(struct request *request, const struct replacement *replacement
     return 0;
 }
 
-/* Returns the new size. A failed append is undone. */
-static off_t append(int fd, const struct stat *old, const struct buffer *content, bool executable)
+/* Says so if UTF-8 text replaces a file in another encoding, which its other readers may expect. */
+static char *describe_change_of_encoding(const char *path, const struct buffer *content)
 {
-    if (write_all(fd, content->data, content->length) < 0) {
-        int cause = errno;
-        if (ftruncate(fd, old->st_size) == 0)
-            errno = cause;
-        return -1;
-    }
-    if (executable && fchmod(fd, (old->st_mode & 0777) | (old->st_mode & 0444) >> 2) < 0)
-        return -1;
-    return lseek(fd, 0, SEEK_END);
-}
-
-static json_t *reply_for(const char *path, off_t size)
-{
-    return json_pack("{s:o, s:I}", "path", json_from_text(path), "size", (json_int_t)size);
+    struct stat status;
+    char start[ENCODING_SAMPLE_SIZE];
+    auto_fd int fd = files_open(path, O_RDONLY, &status, &(struct error){ 0 });
+    size_t length = fd < 0 ? 0 : files_read_start(fd, start);
+    const struct bom *bom = bom_at_start(start, length);
+    if (bom && (bom->unit > 1 || utf8_bom_length(content->data, content->length) == 0))
+        return xasprintf(" It was %s with a byte-order mark, and is now plain UTF-8. To keep that, "
+                         "write it again with encoding %s.",
+                         bom->encoding,
+                         bom->unit == 1   ? "utf-8-sig"
+                         : bom->unit == 2 ? "utf-16"
+                                          : "utf-32");
+    if (content_kind_of(start, length) == CONTENT_BINARY ||
+        utf8_is_valid(start, length - utf8_unfinished(start, length)) ||
+        is_ascii(content->data, content->length))
+        return NULL;
+    return xstrdup(
+        " It was in another encoding, and is now UTF-8. To keep that one, write it again "
+        "with encoding.");
 }
 
 int op_write(struct request *request, struct error *err)
 {
-    auto_free char *path = files_path(request->args);
-    bool executable = json_get_flag(request->args, "executable");
+    const json_t *args = request->args;
+    auto_free char *path = files_path(args);
+    bool appends = json_get_flag(args, "append"), exists = access(path, F_OK) == 0;
     if (disk_require_space(request->body.length, err) < 0)
         return -1;
-    if (!json_get_flag(request->args, "append") || access(path, F_OK) < 0) {
-        struct replacement replacement = { .path = path,
-                                           .content = &request->body,
-                                           .executable = executable,
-                                           .reply = reply_for(path, (off_t)request->body.length) };
-        return files_replace(request, &replacement, err);
+    if (appends && exists)
+        return files_append(request, path, err);
+
+    /* Most new files have plain names, and listing a directory for each would be slow. */
+    bool may_look_alike = appends || strpbrk(path, " '\"") || !is_ascii(path, strlen(path));
+    auto_free char *note = NULL;
+    if (!exists && may_look_alike)
+        note = files_describe_look_alike(path);
+    else if (exists && json_get_flag(args, "is_text"))
+        note = describe_change_of_encoding(path, &request->body);
+    if (note && appends) {
+        errno = ENOENT;
+        return files_fail(err, "append to", path);
     }
 
-    struct stat old;
-    auto_fd int fd = files_open(path, O_WRONLY | O_APPEND, &old, err);
-    if (fd < 0)
-        return -1;
-    off_t size = append(fd, &old, &request->body, executable);
-    if (size < 0)
-        return files_fail(err, "append to", path);
-    request_reply(request, reply_for(path, size), NULL);
-    return 0;
+    const json_t *base = json_object_get(args, "base");
+    struct stat based_on = { .st_size = (off_t)json_get_count(base, "size", 0),
+                             .st_mtim = { json_integer_value(json_object_get(base, "mtime_s")),
+                                          (long)json_get_count(base, "mtime_ns", 0) } };
+    struct replacement replacement = { .path = path,
+                                       .content = &request->body,
+                                       .executable = json_get_flag(args, "executable"),
+                                       .based_on = base ? &based_on : NULL,
+                                       .reply = files_describe(path, (off_t)request->body.length) };
+    if (note)
+        json_set_string(replacement.reply, "note", note);
+    return files_replace(request, &replacement, err);
 }

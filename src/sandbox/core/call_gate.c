@@ -32,7 +32,7 @@ static bool is_open(const struct call_gate *gate)
 
 bool call_gate_has_queue(const struct call_gate *gate)
 {
-    return gate->is_locked || !TAILQ_EMPTY(&gate->waiting);
+    return gate->is_locked || gate->holds > 0 || !TAILQ_EMPTY(&gate->waiting);
 }
 
 static void on_timer_closed(uv_handle_t *handle)
@@ -131,6 +131,18 @@ void call_gate_end_delay(struct call_gate *gate)
 {
     gate->delays--;
     admit_waiting(gate);
+}
+
+void call_gate_hold(struct call_gate *gate)
+{
+    gate->holds++;
+    call_gate_delay(gate);
+}
+
+void call_gate_end_hold(struct call_gate *gate)
+{
+    gate->holds--;
+    call_gate_end_delay(gate);
 }
 
 void call_gate_lock(struct call_gate *gate, ready_cb *ready, void *ctx)

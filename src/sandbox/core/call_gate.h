@@ -23,7 +23,7 @@ struct call_gate {
     uint64_t lock_timeout_ms;
     TAILQ_HEAD(, gate_waiter) waiting;
     struct gate_waiter *locker; /* has closed the gate, and waits for the inhibitors */
-    size_t delays, inhibitors;
+    size_t delays, holds, inhibitors;
     bool is_locked;
     const struct error *refusal; /* if set, each waiter gets this when its turn comes */
 };
@@ -39,6 +39,10 @@ bool call_gate_has_queue(const struct call_gate *gate);
 /* Delays nest. */
 void call_gate_delay(struct call_gate *gate);
 void call_gate_end_delay(struct call_gate *gate);
+
+/* A hold is a delay that even a plain request must wait for, as it would overtake the holder. */
+void call_gate_hold(struct call_gate *gate);
+void call_gate_end_hold(struct call_gate *gate);
 
 /* Like call_gate_wait, but unless it fails, the caller then holds the lock. */
 void call_gate_lock(struct call_gate *gate, ready_cb *ready, void *ctx);

@@ -307,6 +307,16 @@ void sandbox_cancel_lock(struct sandbox *box, const void *ctx)
     call_gate_cancel_lock(&box->gate, ctx);
 }
 
+void sandbox_delay_calls(struct sandbox *box)
+{
+    call_gate_hold(&box->gate);
+}
+
+void sandbox_end_delay(struct sandbox *box)
+{
+    call_gate_end_hold(&box->gate);
+}
+
 void sandbox_unlock(struct sandbox *box)
 {
     call_gate_unlock(&box->gate);

@@ -154,6 +154,10 @@ void sandbox_when_ready(struct sandbox *box, ready_cb *ready, void *ctx);
 /* Whether a new call must go through sandbox_when_ready to keep its place. */
 bool sandbox_has_queue(const struct sandbox *box);
 
+/* Holds back later calls until the matching end, without waiting for anything. Delays nest. */
+void sandbox_delay_calls(struct sandbox *box);
+void sandbox_end_delay(struct sandbox *box);
+
 void sandbox_lock(struct sandbox *box, ready_cb *ready, void *ctx);
 void sandbox_cancel_lock(struct sandbox *box, const void *ctx);
 void sandbox_unlock(struct sandbox *box);

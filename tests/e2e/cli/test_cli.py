@@ -26,6 +26,9 @@ def test_version_and_help(host):
 @pytest.mark.parametrize(
     ("args", "hint"),
     [
+        (["frobnicate"], "'frobnicate'. See"),
+        (["--zebra"], "--zebra. --help lists"),
+        (["image", "zebra"], "not 'zebra'. See"),
         (["serv"], "Did you mean 'serve'"),
         (["--max-ouptut", "1"], "Did you mean --max-output"),
         (["serve", "--idle-timeout"], "needs a value"),

@@ -257,7 +257,7 @@ def test_shell_command_gets_a_hint_and_python_typo_does_not(server):
 
 def test_a_failed_command_and_an_unknown_magic_say_so(server):
     assert "exit code 3" in server.python("!exit 3").text
-    assert "%pip" in server.python("%nonsense")["exception"]["message"]
+    assert "%nonsense" in server.python("%nonsense")["exception"]["message"]
 
 
 def test_virtual_environment_is_activated_and_named(server):

@@ -45,6 +45,9 @@ def test_object_argument_may_be_a_json_string(server, env):
     [
         ("run_code", {"code": "1", "timeout": 5}, "Did you mean 'timeout_s'"),
         ("run_code", {"code": "1", "lang": "bash"}, "Did you mean 'language'"),
+        ("run_code", {"code": "1", "tt": 1}, "'tt'. Its arguments are"),
+        ("wait_process", {"process_id": "p", "env": {}}, "'env'. Its arguments are"),
+        ("copy_files", {"exclude": []}, "'exclude'. Its arguments are"),
         ("run_code", {"cdoe": "1"}, "Did you mean 'code'"),
         ("read_file", {"path": "f", "sandboxId": "x"}, "Did you mean 'sandbox_id'"),
         ("list_sandboxes", {"all": True}, "takes no arguments"),

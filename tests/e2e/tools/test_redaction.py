@@ -397,6 +397,9 @@ def test_binary_reads_are_exact_or_refused(serve, level):
     for name in ("app.db", "stored.zip", "packed.zip", "wide", "latin1", "people"):
         page = server.finish(server.start("read_file", path=name))
         whole = server.request("resources/read", {"uri": f"sandbox://{sandbox}/workspace/{name}"})
+        if name == "wide":  # its text is masked, and its bytes are exact or refused
+            assert ("hunter2" in page["content"]) == (level == "off")
+            page = server.finish(server.start("read_file", path=name, encoding="base64"))
         if level == "pii" and name != "packed.zip":
             assert page["error"]["code"] == whole["error"]["data"]["code"] == "denied"
             assert "copy_files" in page.text and "copy_files" in whole["error"]["message"]

@@ -14,7 +14,7 @@ import os
 import sys
 import time
 
-from _sandpit import control, imports, streams
+from _sandpit import control, history, imports, streams
 from _sandpit.cells import Interpreter
 from _sandpit.schedule import Schedule
 
@@ -100,6 +100,7 @@ def run_cell(interpreter: Interpreter, schedule: Schedule, number: str, flags: l
         code = interpreter.run(source)
     control.send(f"done {code}")
     schedule.note_cell(source, time.monotonic() - began)
+    history.store()
 
 
 def serve(interpreter: Interpreter, schedule: Schedule) -> None:

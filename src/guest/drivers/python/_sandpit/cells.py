@@ -11,7 +11,7 @@ import os
 import sys
 from types import CodeType, ModuleType
 
-from _sandpit import control, imports, streams
+from _sandpit import control, history, imports, streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ MAX_TITLE = 60
 
 # Maps a class's id to the name of the cell that defined it.
 class_origins: dict[int, str] = {}
+running: Interpreter
 
 
 def ignore_signal(*_: object) -> None:
@@ -41,20 +42,21 @@ def exit_code_of(request: SystemExit) -> int:
     return 1
 
 
-def display(*values: object, **_: object) -> None:
+def display(*values: object, raw: bool = False, **_: object) -> None:
     """Shows each value: figures and images as images, and anything else as text."""
-    for value in values:
-        text = describe(value, is_result=False)
-        if text is not None:
-            print(text)
-
-
-def describe(value: object, is_result: bool) -> str | None:
-    if type(value).__module__ == "builtins":
-        return repr(value)
     with control.LibraryImports():
         from _sandpit import display
-    return display.present(value, is_result)
+    display.show_values(values, raw)
+
+
+def describe(value: object) -> str | None:
+    if type(value).__module__ == "builtins":
+        text = repr(value)
+        history.add("result", {"text/plain": text})
+        return text
+    with control.LibraryImports():
+        from _sandpit import display
+    return display.present(value)
 
 
 def ends_with_semicolon(lines: list[str], last: Any) -> bool:
@@ -84,6 +86,8 @@ def title_of(source: bytes) -> str:
 
 class Interpreter:
     def __init__(self, validates: bool) -> None:
+        global running
+        running = self
         self.validates = validates
         self.driver = sys.modules["__main__"]  # kept alive once it is replaced
         self.main = sys.modules["__main__"] = ModuleType("__main__")
@@ -155,7 +159,17 @@ class Interpreter:
         if id(vars(builtins).get("_")) == self.last_value_id:
             vars(builtins)["_"] = value
             self.last_value_id = id(value)
-        return describe(value, is_result=True)
+        text = describe(value)
+        history.keep_result(value, text or "")
+        return text
+
+    def evaluate_inner(self, source: str) -> object:
+        """Runs code for a magic such as %%capture, and returns its value."""
+        definitions = self.definitions
+        body, last = self.compile_cell(source.encode(), f"<cell {self.cell_count}, inner>")
+        self.definitions += definitions
+        self.execute(body)
+        return self.execute(last) if last else None
 
     def evaluate_interruptibly(self, source: bytes, name: str) -> str | None:
         try:
@@ -172,7 +186,7 @@ class Interpreter:
             streams.ensure_spare_descriptors()
 
     def finish_parts(self, interrupted: bool) -> None:
-        for name in ("_sandpit.magics", "_sandpit.display"):
+        for name in ("_sandpit.magics", "_sandpit.ipython", "_sandpit.display"):
             if name in sys.modules and os.getpid() == self.pid:
                 sys.modules[name].finish_cell(interrupted)
 
@@ -188,15 +202,20 @@ class Interpreter:
         self.title = title_of(source)
         self.definitions = []
         name = f"<cell {self.cell_count}>"
+        history.begin(source.decode(errors="replace"))
 
         code, result, error, threads = 0, None, None, thread_count()
+        tags: list[str] = []  # those of the cell in an exported notebook
         try:
             result = self.evaluate_interruptibly(source, name)
         except SystemExit as request:
-            code = exit_code_of(request)
+            code, tags = exit_code_of(request), ["skip-execution"]
         except BaseException as raised:
             signal.signal(signal.SIGINT, ignore_signal)  # an interrupt may have cut `finally` short
             code, error = 1, raised
+            tags = [
+                "skip-execution" if isinstance(error, KeyboardInterrupt) else "raises-exception"
+            ]
 
         if os.getpid() != self.pid:  # the cell forked, and its child has reached the end
             if error is not None:
@@ -216,5 +235,7 @@ class Interpreter:
         elif result is not None:
             control.queue_text("result", result)
         self.keep_source(name)
+        if source.strip():
+            history.end(tags)
         self.done_count, self.last_done = self.done_count + 1, self.cell_count
         return code

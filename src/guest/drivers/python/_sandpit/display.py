@@ -1,34 +1,30 @@
-"""Displays images, tables and HTML pages. The supported libraries are never imported here, since a
-value can have one of their types only if the user has imported them."""
+"""Shows a value's bundle to a model: as text, as an image, or as a file that a note names."""
 
 from __future__ import annotations
 
-import binascii
 import functools
-import io
+import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
 
-from _sandpit import cells, control
+from _sandpit import bundles, cells, control, history
+from _sandpit.bundles import Bundle
 
 OUTPUTS = "/tmp/outputs"
-MAX_SIDE_PX = 2000
 TABLE_COLUMNS = 20  # as in a notebook
-TABLE_WIDTH = 240
-PANDAS_DEFAULT_WIDTH = 80
-IMAGE_METHODS = {"_repr_png_": "png", "_repr_jpeg_": "jpg"}
-IMAGE_TYPES = {"image/png": "png", "image/jpeg": "jpg"}
+MAX_NOTE = 1500
+IMAGES = {"image/png": "png", "image/jpeg": "jpg", "image/gif": "gif", "image/webp": "webp"}
+TEXTS = ("text/markdown", "text/html", "text/latex", "application/json")
+OPEN_IT = "To see it, pass that to browser_test as url."
+# A repr that names only the type, as object's own does.
+BARE_REPR = re.compile(r"<.*>|[\w.]+\(\.\.\.\)|")
 
 # What this cell has shown: each object's id, and a hash of its rendering.
 shown: set[tuple[int, int]] = set()
 stem = ""
-
-
-def is_a(value: object, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def save(data: bytes, suffix: str) -> str:
@@ -48,24 +44,134 @@ def is_new(value: object, rendering: object) -> bool:
     return new
 
 
-def show_image(value: object, data: bytes, suffix: str) -> None:
+def show_image(value: object, data: bytes, kind: str) -> None:
     if is_new(value, data):
-        control.send_text("picture", save(data, suffix) + "\n")
+        control.send_text("picture", save(data, IMAGES[kind]) + "\n")
 
 
-def show_page(value: object, text: str, suffix: str, what: str) -> None:
-    if is_new(value, text):
-        path = save(text.encode(), suffix)
-        control.note(f"{what} is saved as {path}. To see it, pass that to browser_test as url.")
+def show_file(value: object, data: str | bytes, suffix: str, what: str, how: str = OPEN_IT) -> None:
+    if is_new(value, data):
+        path = save(data.encode(errors="replace") if isinstance(data, str) else data, suffix)
+        control.note(f"{what} is saved as {path}. {how}".rstrip())
 
 
-def show_figure(figure: Any) -> None:
-    if len(figure.get_children()) == 1:  # only the background, so the figure is empty
-        return
-    encoded = io.BytesIO()
-    dpi = min(figure.dpi, MAX_SIDE_PX / max(figure.get_size_inches()))
-    figure.savefig(encoded, format="png", dpi=dpi, bbox_inches="tight")
-    show_image(figure, encoded.getvalue(), "png")
+def show_plotly_page(figure: object, specification: str) -> None:
+    if is_new(figure, specification):  # each page has a random id
+        plotly = sys.modules["plotly.io"]
+        show_file(
+            figure,
+            plotly.to_html(json.loads(specification), validate=False),
+            "html",
+            "A Plotly figure",
+        )
+
+
+def describe_chart(value: object, bundle: Bundle, kind: str) -> str:
+    how = "It needs the internet. For an image, run %pip install vl-convert-python."
+    page = bundle.get("text/html")
+    show_file(value, page or bundle[kind], "html" if page else "json", "A Vega chart", how)
+    left_out = ("$schema", "config", "data", "datasets")
+    specification = {
+        key: each for key, each in json.loads(bundle[kind]).items() if key not in left_out
+    }
+    return f"<Vega chart, without its data: {json.dumps(specification, ensure_ascii=False)}>"
+
+
+def convert_html(value: object, html: str) -> str:
+    with control.LibraryImports():
+        from _sandpit.html_text import HtmlText
+    page = HtmlText(html)
+    for kind, data in page.images:
+        show_image(value, data, kind)
+    if page.has_more or not page.text():
+        what = f"This {type(value).__name__} has more than text, and"
+        show_file(value, f"<!doctype html><meta charset=utf-8>\n{html}", "html", what)
+    return page.text()
+
+
+def choose_text(value: object, bundle: Bundle, is_result: bool) -> str:
+    """A repr that says something stays. The richer text is added if it says more."""
+    plain: str = bundle.get("text/plain", "")
+    kind = next((each for each in TEXTS if each in bundle), "")
+    rich: str = convert_html(value, bundle[kind]) if kind == "text/html" else bundle.get(kind, "")
+    if BARE_REPR.fullmatch(plain):
+        return rich or plain
+    if set(re.findall(r"\w+", rich)) <= set(re.findall(r"\w+", plain)):
+        return plain
+    if not is_result:
+        return f"{plain}\n{rich}"
+    if len(rich) <= MAX_NOTE:
+        control.note(f"A notebook would show:\n{rich}")
+    else:
+        show_file(value, rich, "txt", "What a notebook would show", "")
+    return plain
+
+
+def render(value: object, bundle: Bundle, is_result: bool) -> str | None:
+    """Shows the bundle's image or file, if it has one, and returns the text to go with it."""
+    if kind := next((each for each in IMAGES if each in bundle), ""):
+        show_image(value, bundle[kind], kind)
+    elif "image/svg+xml" in bundle:
+        show_file(value, bundle["image/svg+xml"], "svg", "An SVG drawing")
+    elif bundles.PLOTLY in bundle and "plotly.io" in sys.modules:
+        show_plotly_page(value, bundle[bundles.PLOTLY])
+    elif kind := next((each for each in bundle if each.startswith("application/vnd.vega")), ""):
+        return describe_chart(value, bundle, kind)
+    else:
+        for kind in () if bundle.keys() & TEXTS else bundle.keys() - {"text/plain"}:
+            if "jupyter.widget" not in kind:  # it only refers to a live object
+                suffix = re.split(r"\W", kind)[-1]
+                show_file(value, bundle[kind], suffix, f"Output of the type {kind}", "")
+        return choose_text(value, bundle, is_result)
+    return bundle.get("text/plain") if is_result else None
+
+
+def publish(value: object, bundle: Bundle, is_result: bool) -> str | None:
+    if "_sandpit.ipython" in sys.modules and sys.modules["_sandpit.ipython"].capture(bundle):
+        return None
+    count = len(shown)
+    text = render(value, bundle, is_result)
+    if len(shown) > count or (text and not bundle.keys() & IMAGES):  # or else it was shown before
+        history.add("result" if is_result else "display", bundle)
+    return text
+
+
+def show_bundle(value: object, bundle: Bundle) -> None:
+    text = publish(value, bundle, is_result=False)
+    if text is not None:
+        room, history.stream_room = history.stream_room, 0  # the history has the bundle instead
+        try:
+            print(text)
+        finally:
+            history.stream_room = room
+
+
+def show_values(values: tuple[object, ...], is_raw: bool) -> None:
+    for value in values:
+        if is_raw and isinstance(value, dict):
+            show_bundle(value, bundles.normalize(value))
+        elif not shows_itself(value):
+            show_bundle(value, bundles.bundle_of(value))
+
+
+def shows_itself(value: object) -> bool:
+    method = getattr(type(value), "_ipython_display_", None)
+    if not callable(method) or hasattr(type(value), "_repr_mimebundle_"):
+        return False
+    method(value)
+    return True
+
+
+def present(value: object) -> str | None:
+    """Shows a cell's value, and returns the text of its result."""
+    if not bundles.is_a(value, "plotly.basedatatypes", "BaseFigure") and shows_itself(value):
+        return None
+    return publish(value, bundles.bundle_of(value), is_result=True)
+
+
+def show_figure(figure: object) -> None:
+    if drawing := bundles.draw_figure(figure):
+        publish(figure, {**drawing, "text/plain": repr(figure)}, is_result=False)
 
 
 def show_open_figures(draw: bool = True) -> None:
@@ -82,88 +188,6 @@ def show_open_figures(draw: bool = True) -> None:
                 control.note(f"Figure {manager.num} could not be drawn: {error!r:.300}")
     finally:
         pyplot.close("all")
-
-
-def show_pillow_image(image: Any) -> None:
-    encoded = io.BytesIO()
-    storable = image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I", "I;16")
-    effort = 1 if max(image.size) > MAX_SIDE_PX else 6  # it will be scaled down anyway
-    (image if storable else image.convert("RGB")).save(encoded, "png", compress_level=effort)
-    show_image(image, encoded.getvalue(), "png")
-
-
-def show_plotly_figure(figure: Any) -> None:
-    page = sys.modules["plotly.io"].to_html(figure)
-    if is_new(figure, sys.modules["plotly.io"].to_json(figure)):  # each page has a random id
-        show_page(figure, page, "html", "A Plotly figure")
-
-
-def representation(value: object, method: str) -> Any:
-    """Calls a _repr_*_ method. It is looked up on the type, because some objects claim to have
-    every attribute."""
-    if not callable(getattr(type(value), method, None)):
-        return None
-    options = {"include": None, "exclude": None} if method == "_repr_mimebundle_" else {}
-    data = getattr(value, method)(**options)
-    return data[0] if isinstance(data, tuple) else data  # the second is metadata
-
-
-def show_repr_image(value: object) -> bool:
-    for method, suffix in IMAGE_METHODS.items():
-        if data := representation(value, method):
-            show_image(value, as_bytes(data), suffix)
-            return True
-    bundle = representation(value, "_repr_mimebundle_") or {}
-    for kind, suffix in IMAGE_TYPES.items():
-        if kind in bundle:
-            show_image(value, as_bytes(bundle[kind]), suffix)
-            return True
-    if drawing := bundle.get("image/svg+xml") or representation(value, "_repr_svg_"):
-        show_page(value, drawing, "svg", "An SVG drawing")
-    return bool(drawing)
-
-
-def as_bytes(data: bytes | str) -> bytes:
-    return binascii.a2b_base64(data) if isinstance(data, str) else bytes(data)
-
-
-def show_richly(value: object) -> bool:
-    if is_a(value, "matplotlib.figure", "Figure"):
-        show_figure(value)
-    elif is_a(value, "PIL.Image", "Image"):
-        show_pillow_image(value)
-    elif is_a(value, "plotly.basedatatypes", "BaseFigure"):
-        show_plotly_figure(value)
-    else:
-        try:
-            return show_repr_image(value)
-        except Exception as error:
-            control.note(f"This {type(value).__name__} could not be drawn: {error!r:.200}")
-            return False
-    return True
-
-
-def table(frame: object) -> str:
-    pandas = sys.modules["pandas"]
-    width = pandas.get_option("display.width")
-    width = TABLE_WIDTH if width == PANDAS_DEFAULT_WIDTH else width
-    with pandas.option_context("display.show_dimensions", True, "display.width", width):
-        return repr(frame)
-
-
-def present(value: Any, is_result: bool) -> str | None:
-    """Shows the value's image or page, if it has one, and returns the text to go with it."""
-    if show_richly(value):
-        if is_a(value, "plotly.basedatatypes", "BaseFigure"):
-            return "<Plotly figure>" if is_result else None  # its repr has all of its data
-        return repr(value) if is_result else None
-    if is_a(value, "pandas.io.formats.style", "Styler"):
-        return table(value.data)
-    if is_a(value, "pandas", "DataFrame"):
-        return table(value)
-    if is_a(value, "IPython.core.display", "TextDisplayObject"):
-        return str(value.data)
-    return repr(value)
 
 
 def finish_cell(interrupted: bool) -> None:
@@ -187,15 +211,23 @@ def adapt_pyplot(pyplot: ModuleType) -> None:
 
 
 def adapt_pillow(module: ModuleType) -> None:
-    replace(module.Image, "show", lambda image, *_, **__: show_pillow_image(image))
+    replace(module.Image, "show", lambda image, *_, **__: cells.display(image))
 
 
 def adapt_plotly(renderers: ModuleType) -> None:
-    replace(renderers, "show", lambda figure, *_, **__: show_plotly_figure(figure))
+    replace(
+        renderers,
+        "show",
+        lambda figure, *_, **__: show_bundle(figure, bundles.draw_plotly_figure(figure)),
+    )
 
 
 def adapt_ipython(module: ModuleType) -> None:
-    replace(module, "display", lambda *values, **_: cells.display(*values))
+    replace(module, "display", lambda *values, **options: cells.display(*values, **options))
+
+
+def adapt_altair(module: ModuleType) -> None:
+    module.TopLevelMixin.show = lambda chart, *_, **__: cells.display(chart)
 
 
 def adapt_pandas(pandas: ModuleType) -> None:

@@ -9,7 +9,7 @@ import os
 import re
 import traceback
 
-from _sandpit import control
+from _sandpit import control, history
 
 MAX_SUMMARY = 1000
 SHELL_BUILTINS = {"cd", "export", "source", "alias", "unset", "sudo", "apt", "apt-get", "conda"}
@@ -62,6 +62,9 @@ def report(error: BaseException, cell: str, namespace: dict[str, object]) -> Non
     control.send_text("name", type(error).__name__[:MAX_SUMMARY])
     control.send_text("message", str(described)[:MAX_SUMMARY])
     control.send_text("traceback", text)
+    history.add(
+        "error", {"ename": type(error).__name__, "evalue": str(described), "traceback": text}
+    )
 
     if looks_like_shell(error, cell, namespace):
         control.note(
@@ -69,3 +72,5 @@ def report(error: BaseException, cell: str, namespace: dict[str, object]) -> Non
         )
     elif isinstance(error, ModuleNotFoundError) and error.name == "IPython":
         control.note("Hint: display() is built in here, and needs no import.")
+    elif isinstance(error, NameError) and "'get_ipython'" in str(described):
+        control.note("Hint: get_ipython() needs IPython. Run %pip install ipython.")

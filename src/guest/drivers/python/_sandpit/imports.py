@@ -30,6 +30,7 @@ LOCK_COMMANDS = (fcntl.F_SETLK, fcntl.F_SETLKW, 37, 38)  # the last two are F_OF
 ADAPTERS = {
     "IPython.core.display_functions": ("display", "adapt_ipython"),
     "PIL.Image": ("display", "adapt_pillow"),
+    "altair": ("display", "adapt_altair"),
     "inspect": ("sources", "adapt_inspect"),
     "joblib.externals.loky.backend.resource_tracker": ("sources", "silence_tracker"),
     "matplotlib.pyplot": ("display", "adapt_pyplot"),
@@ -216,6 +217,12 @@ def before_cell(source: bytes) -> None:
         control.note(pending_notes.pop(0))
     notice_environment()
     notice_new_packages()
+    if b"get_ipython" in source:
+        with control.LibraryImports():
+            from _sandpit import magics
+        magics.find_ipython()
+    if "_sandpit.ipython" in sys.modules:
+        sys.modules["_sandpit.ipython"].before_cell(source.decode(errors="replace"))
     warn_of_changed_modules(source)
 
 

@@ -1,4 +1,5 @@
-"""The IPython magics that models write from habit. magic_syntax.py generates the calls to these."""
+"""The IPython magics that models write from habit. magic_syntax.py generates the calls to these.
+IPython, if it is installed, runs any others."""
 
 from __future__ import annotations
 
@@ -7,19 +8,26 @@ import sys
 import time
 from types import FrameType
 
-from _sandpit import control
+from _sandpit import control, streams
 
 with control.LibraryImports():
+    import codecs
     import importlib.util
     import re
     import runpy
+    import select
     import shlex
     import subprocess
     import timeit
     from collections.abc import Callable
+    from typing import Any
 
 SHELL_ALIASES = ("cat", "cp", "ls", "mkdir", "mv", "rm", "rmdir")
-WITHOUT_EFFECT = ("load_ext", "reload_ext", "autoreload", "config", "xmode", "precision")
+CELL_MAGICS = ("bash", "file", "sh", "time", "timeit", "writefile")
+WITHOUT_EFFECT = ("config", "xmode", "precision")
+# Notebooks often begin with these, and usually work without them.
+OPTIONAL = ("load_ext", "reload_ext", "autoreload", "aimport")
+EXIT_POLL_S = 0.05
 PLACEHOLDER = re.compile(r"\$\$|\{\{|\}\}|\$([A-Za-z_]\w*)|(?<!\$)\{([^{}]+)\}")
 
 previous_directory = control.WORKSPACE
@@ -73,9 +81,46 @@ def expand(text: str, frame: FrameType) -> str:
         return text
 
 
+def forward_output(process: subprocess.Popen[bytes]) -> None:
+    """Copies its pipes to sys.stdout and sys.stderr until it exits."""
+    pipes: dict[Any, Any] = {process.stdout: sys.stdout, process.stderr: sys.stderr}
+    decoders = {pipe: codecs.getincrementaldecoder("utf-8")("replace") for pipe in pipes}
+    has_exited = False
+    while pipes and not has_exited:
+        has_exited = process.poll() is not None  # if so, one more read takes all that it wrote
+        for pipe in select.select(list(pipes), [], [], 0 if has_exited else EXIT_POLL_S)[0]:
+            stream, data = pipes[pipe], os.read(pipe.fileno(), 1 << 20)
+            if hasattr(stream, "buffer"):
+                stream.buffer.write(data)
+            else:
+                stream.write(decoders[pipe].decode(data))
+            if not data:
+                del pipes[pipe]
+    for pipe in pipes:  # a background process may have it, and would die if nothing read it
+        ending = select.poll()
+        ending.register(pipe)
+        if ending.poll(0) != [(pipe.fileno(), select.POLLHUP)]:
+            fd = 1 if pipe is process.stdout else 2
+            subprocess.run(["sh", "-c", "exec 3<&0; cat <&3 &"], stdin=pipe, stdout=fd, check=False)
+
+
+def run_with_output(*argv: str) -> int:
+    """The output goes through sys.stdout, so that %%capture and %notebook get it."""
+    if streams.ON_TERMINAL:
+        return subprocess.run(argv, check=False).returncode
+    with subprocess.Popen(
+        argv, bufsize=0, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        try:
+            forward_output(process)
+        except BaseException:
+            process.kill()
+            raise
+    return process.returncode
+
+
 def run_program(*argv: str) -> None:
-    code = subprocess.run(argv, check=False).returncode
-    if code:
+    if code := run_with_output(*argv):
         control.note(f"A command in this cell ended with exit code {code}.")
 
 
@@ -154,10 +199,57 @@ def run_script(text: str, frame: FrameType) -> None:
     frame.f_globals.update(each for each in defined.items() if not each[0].startswith("__"))
 
 
+def export_notebook(text: str, frame: FrameType) -> None:
+    path = path_in(text.removeprefix("-e "), frame)  # older versions of IPython need that flag
+    if not path.endswith(".ipynb"):
+        raise UsageError("%notebook needs a file name that ends in .ipynb.")
+    with control.LibraryImports():
+        from _sandpit import notebook
+    notebook.export(path)
+
+
+def find_ipython() -> Any:
+    """Returns IPython's shell, or None if it is not installed."""
+    with control.LibraryImports():
+        if not importlib.util.find_spec("IPython"):
+            return None
+        from _sandpit import ipython
+    return ipython.shell
+
+
+def require_ipython(magic: str, own: str) -> Any:
+    if shell := find_ipython():
+        return shell
+    raise UsageError(
+        f"{magic} needs IPython, which is not installed. Run %pip install ipython. These work "
+        f"without it: {own}."
+    )
+
+
+def has_other_options(name: str, text: str) -> bool:
+    """Whether a magic of ours has an option that only IPython's has."""
+    if name == "timeit":
+        return bool(re.match(r"(\s*-[nr]\s*\d+)*\s*-[a-mo-qs-z]+\d*(\s|$)", text))
+    return name in ("run", "cd", "bash", "sh") and bool(re.match(r"-\S", text))
+
+
+def run_optional(name: str, text: str) -> None:
+    shell = find_ipython()
+    if not shell or not shell.find_line_magic(name):
+        reason = "its extension is not loaded" if shell else "IPython is not installed"
+        control.note(f"%{name} has no effect, as {reason}.")
+        return
+    try:
+        shell.run_line_magic(name, text)
+    except ImportError as error:
+        control.note(f"%{name} has no effect: {error}.")
+
+
 LINE_MAGICS: dict[str, Callable[[str, FrameType], object]] = {
     "cd": change_directory,
     "env": environment,
     "matplotlib": lambda *_: None,  # figures are always shown
+    "notebook": export_notebook,
     "pip": pip,
     "pwd": lambda *_: os.getcwd(),
     "run": run_script,
@@ -170,15 +262,18 @@ LINE_MAGICS: dict[str, Callable[[str, FrameType], object]] = {
 
 def line(name: str, text: str) -> object:
     frame = sys._getframe(1)
-    if name in LINE_MAGICS:
+    if name in LINE_MAGICS and not has_other_options(name, text):
         return LINE_MAGICS[name](text, frame)
     if name in SHELL_ALIASES:
         system(f"{name} {text}", frame)
     elif name in WITHOUT_EFFECT:
         control.note(f"%{name} has no effect here.")
+    elif name in OPTIONAL:
+        run_optional(name, text)
     else:
-        known = ", ".join(f"%{each}" for each in LINE_MAGICS)
-        raise UsageError(f"There is no %{name} here. There are: {known}.")
+        magic = f"%{name} with that option" if name in LINE_MAGICS else f"%{name}"
+        shell = require_ipython(magic, ", ".join(f"%{each}" for each in LINE_MAGICS))
+        return shell.run_line_magic(name, text, _stack_depth=2)
     return None
 
 
@@ -191,17 +286,16 @@ def write_file(text: str, body: str, frame: FrameType) -> None:
     print(verb, path)
 
 
-def cell(name: str, text: str, body: str) -> None:
+def cell(name: str, text: str, body: str) -> object:
     frame = sys._getframe(1)
-    if name in ("bash", "sh"):
-        code = subprocess.run([name, "-c", body], check=False).returncode
-        if code:
-            raise subprocess.CalledProcessError(code, f"%%{name}")
-    elif name == "writefile":
-        write_file(text, body, frame)
-    elif name == "timeit":
+    if name not in CELL_MAGICS or has_other_options(name, text):
+        magic = f"%%{name} with that option" if name in CELL_MAGICS else f"%%{name}"
+        shell = require_ipython(magic, ", ".join(f"%%{each}" for each in CELL_MAGICS))
+        return shell.run_cell_magic(name, text, body)
+    if name == "timeit":
         time_repeatedly(f"{text}\n{body}", frame)
-    else:
-        raise UsageError(
-            f"There is no %%{name} here. There are: %%bash, %%sh, %%time, %%timeit, %%writefile."
-        )
+    elif name in ("writefile", "file"):
+        write_file(text, body, frame)
+    elif code := run_with_output(name, "-c", body):
+        raise subprocess.CalledProcessError(code, f"%%{name}")
+    return None

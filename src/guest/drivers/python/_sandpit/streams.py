@@ -8,6 +8,7 @@ import resource
 import sys
 import time
 
+from _sandpit import history
 from _sandpit.control import SAVED_NULL, SAVED_STDERR, SAVED_STDOUT, SOCKET
 
 TYPE_CHECKING = False
@@ -33,6 +34,8 @@ class OrderedFile(io.FileIO):
             self.await_reader(OrderedFile.last_fd)
             OrderedFile.last_fd = self.fileno()
         view = memoryview(data).cast("B")
+        if view and history.stream_room > 0:
+            history.add_stream(self.fileno(), view)
         done = 0
         while done < len(view):
             count = super().write(view[done:])

@@ -277,14 +277,14 @@ class Analyzer:
             self.run(line, as_command(arguments))
         elif name in EVALUATORS and first in ORIGINS:
             self.add_candidate("command", line, first)
-        elif name.startswith(MAGICS) and first in ("time", "timeit"):
+        elif name.startswith(MAGICS) and first in ("time", "timeit", "prun"):
             self.walk_timed(line + name.endswith("cell"), text_of(arguments[-1]))
         elif name == f"{MAGICS}.line" and len(arguments) == 2:
             is_whole = first in ("system", "sx")
             self.add_candidate(
                 "command", line, arguments[1] if is_whole else joined(" ", arguments)
             )
-        elif name == f"{MAGICS}.cell" and first in ("bash", "sh"):
+        elif name == f"{MAGICS}.cell" and first in ("bash", "sh", "script"):
             self.add_candidate("script", line + 1, arguments[-1])
         elif name == "os.dup2":
             self.stdin_is_socket |= first == SOCKET

@@ -1,0 +1,110 @@
+"""Hands IPython the magics that magics.py lacks. Its shell shares the cells' variables and history,
+but cells are still run, and their values shown, by our own code."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from IPython.core.builtin_trap import BuiltinTrap  # type: ignore[import]
+from IPython.core.displaypub import DisplayPublisher  # type: ignore[import]
+from IPython.core.history import HistoryManager  # type: ignore[import]
+from IPython.core.interactiveshell import InteractiveShell  # type: ignore[import]
+
+from _sandpit import bundles, cells, display, history, magics
+
+OUR_MAGICS = ("matplotlib", "notebook", "pip", *magics.WITHOUT_EFFECT)
+
+
+class Publisher(DisplayPublisher):  # type: ignore[misc]
+    def publish(self, data: bundles.Bundle, *_: object, **__: object) -> None:
+        display.show_bundle(data, bundles.normalize(data))
+
+    def clear_output(self, wait: bool = False) -> None:
+        """What has been printed cannot be taken back."""
+
+
+class Shell(InteractiveShell):  # type: ignore[misc]
+    def leave_alone(self, *_: object, **__: object) -> None:
+        """For the steps that would take over the interpreter, or clear it at exit."""
+
+    init_sys_modules = init_virtualenv = init_prompts = init_io = leave_alone
+    enable_gui = atexit_operations = leave_alone
+
+    def init_builtins(self) -> None:
+        self.builtin_trap = BuiltinTrap(shell=self)
+
+    def init_user_ns(self) -> None:
+        self.user_ns["get_ipython"] = self.user_ns_hidden["get_ipython"] = self.get_ipython
+
+    def init_history(self) -> None:
+        manager = HistoryManager(shell=self, parent=self, enabled=False, hist_file=":memory:")
+        manager.input_hist_raw = manager.input_hist_parsed = history.inputs
+        manager.output_hist, manager.output_hist_reprs = history.results, ResultTexts()
+        self.history_manager = manager
+
+    def run_cell(self, raw_cell: str, *_: object, **__: object) -> object:
+        """An exception ends the outer cell, so that %%capture cannot hide it."""
+        try:
+            value = cells.running.evaluate_inner(raw_cell)
+            if value is not None:
+                cells.display(value)
+        finally:
+            display.show_open_figures()
+        return SimpleNamespace(
+            result=value, success=True, error_in_exec=None, raise_error=lambda: None
+        )
+
+    def system(self, command: str) -> None:
+        magics.system(command, sys._getframe(1))
+
+
+class ResultTexts(dict):  # type: ignore[type-arg]
+    """For %history -o."""
+
+    def get(self, number: int, default: object = None) -> object:
+        results = (
+            content for kind, content in history.outputs_of(number) or () if kind == "result"
+        )
+        return next((each["text/plain"] for each in results), default)
+
+
+def print_page(_: object, data: Any, *__: object, **___: object) -> None:
+    print(data["text/plain"] if isinstance(data, dict) else data)
+
+
+def capture(bundle: bundles.Bundle) -> bool:
+    """Returns True if %%capture has taken the output."""
+    is_capturing = not isinstance(shell.display_pub, Publisher)
+    if is_capturing:
+        shell.display_pub.publish(bundles.for_jupyter(bundle), metadata={})
+    return is_capturing
+
+
+def before_cell(source: str) -> None:
+    """Extensions such as autoreload work through these events."""
+    shell.execution_count = len(history.inputs) - 1
+    shell.events.trigger("pre_execute")
+    shell.events.trigger("pre_run_cell", SimpleNamespace(raw_cell=source, transformed_cell=source))
+
+
+def finish_cell(interrupted: bool) -> None:
+    if not interrupted:
+        shell.events.trigger("post_execute")
+        shell.events.trigger("post_run_cell", SimpleNamespace(success=True))
+
+
+def start() -> Any:
+    started = Shell.instance(user_module=sys.modules["__main__"], display_pub_class=Publisher)
+    started.run_line_magic("colors", "nocolor")
+    started.set_hook("show_in_pager", print_page, 99)
+    for name in OUR_MAGICS:
+        started.magics_manager.magics["line"][name] = partial(magics.line, name)
+    vars(builtins).pop("__IPYTHON__", None)
+    return started
+
+
+shell = start()

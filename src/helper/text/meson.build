@@ -1,0 +1,6 @@
+helper_sources += files(
+  'codec.c',
+  'job.c',
+  'notebook.c',
+  'page.c',
+)

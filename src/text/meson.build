@@ -1,0 +1,5 @@
+common_sources += files(
+  'encoding.c',
+  'look_alike.c',
+  'replace.c',
+)
