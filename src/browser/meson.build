@@ -29,5 +29,5 @@ page_script = custom_target(
   output: 'page.js',
   command: [find_program('python3'), files('../../scripts/bundle.py'), '@OUTPUT@', '@INPUT@'],
 )
-browser_files = [page_script, files('judge.js')]
+browser_files = [page_script, files('judge.js', 'timers.js')]
 server_files += browser_files

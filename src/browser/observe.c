@@ -14,6 +14,8 @@
 #define MAX_STACK 2000
 /* The time that a page gets to show what it has received. */
 #define RENDER_MS 50
+/* A request for data that is older may be a long poll. */
+#define MAX_DATA_AGE_MS 5000
 #define FRAME "\n    at "
 
 void observations_clear(struct observations *observed)
@@ -148,7 +150,12 @@ static void on_exception(struct observations *observed, const char *session, jso
     buffer_puts(&text, strstr(json_get_string(details, "text", ""), "promise")
                            ? "Uncaught (in promise) "
                            : "Uncaught ");
-    append_value(&text, json_object_get(details, "exception"));
+    if (json_object_get(details, "exception")) {
+        append_value(&text, json_object_get(details, "exception"));
+    } else { /* Chromium's own code rejected a promise, and the text has the message */
+        buffer_truncate(&text, 0);
+        buffer_printf(&text, "%.*s", MAX_TEXT, json_get_string(details, "text", ""));
+    }
     add_error(observed, &text, details, true);
 }
 
@@ -204,7 +211,8 @@ static void on_request(struct observations *observed, const char *session, json_
     bool browsers_own = streq(type, "Other") && strstr(url, "/favicon.ico");
     if (!browsers_own && json_object_size(observed->in_flight) < MAX_IN_FLIGHT)
         json_object_set_new(observed->in_flight, request_id(params),
-                            json_pack("{s:s, s:s, s:o, s:o, s:s*}", "session", session, "loader",
+                            json_pack("{s:I, s:s, s:s, s:o, s:o, s:s*}", "sent_ms",
+                                      (json_int_t)monotonic_ms(), "session", session, "loader",
                                       devtools_get_id(params, "loaderId"), "url",
                                       clipped(url, MAX_TEXT / 2), "method",
                                       clipped(json_get_string(request, "method", ""), 16), "brings",
@@ -225,7 +233,8 @@ static void end_request(struct observations *observed, json_t *params, const cha
                               json_object_get(request, "method"), key, detail),
                     MAX_LISTED);
     }
-    if (json_object_get(request, "brings"))
+    if (json_object_get(request, "brings") &&
+        !streq(json_get_string(request, "loader", ""), request_id(params))) /* not a document */
         observed->last_arrival_ms = monotonic_ms();
     json_object_del(observed->in_flight, request_id(params));
 }
@@ -253,21 +262,27 @@ static void on_navigated(struct observations *observed, const char *session, jso
 
 const char *observations_loading(const struct observations *observed)
 {
-    const char *id, *loading = NULL;
-    json_t *request;
-    json_object_foreach (observed->in_flight, id, request)
-        if (!loading || !streq(loading, "code"))
-            loading = json_get_string(request, "brings", loading);
-    return loading ?: monotonic_ms() < observed->last_arrival_ms + RENDER_MS ? "data" : NULL;
-}
-
-void observations_note_input(struct observations *observed)
-{
     const char *id;
     json_t *request;
+    uint64_t now = monotonic_ms();
+    bool awaits_data = now < observed->last_arrival_ms + RENDER_MS;
+    json_object_foreach (observed->in_flight, id, request) {
+        const char *brings = json_get_string(request, "brings", "");
+        if (streq(brings, "code"))
+            return "code";
+        awaits_data |= *brings && now < json_get_count(request, "sent_ms", 0) + MAX_DATA_AGE_MS;
+    }
+    return awaits_data ? "data" : NULL;
+}
+
+json_t *observations_list_pending(const struct observations *observed)
+{
+    const char *id;
+    json_t *request, *urls = json_array();
     json_object_foreach (observed->in_flight, id, request)
-        if (streq(json_get_string(request, "brings", ""), "data"))
-            json_object_del(request, "brings");
+        if (json_object_get(request, "brings"))
+            add_to_list(urls, json_incref(json_object_get(request, "url")), MAX_LISTED);
+    return urls;
 }
 
 static void on_response(struct observations *observed, const char *session, json_t *params)
@@ -275,7 +290,8 @@ static void on_response(struct observations *observed, const char *session, json
     uint64_t status = json_get_count(json_object_get(params, "response"), "status", 0);
     if (status >= 400)
         end_request(observed, params, "status", json_integer((json_int_t)status));
-    else if (streq(json_get_string(params, "type", ""), "EventSource")) /* it would never finish */
+    else if (streq(json_get_string(json_object_get(params, "response"), "mimeType", ""),
+                   "text/event-stream")) /* it may never finish */
         end_request(observed, params, NULL, NULL);
 }
 

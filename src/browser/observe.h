@@ -13,7 +13,7 @@ struct observations {
     json_t *dialogs;         /* {type, message} */
     json_t *popups;          /* URLs */
     size_t exceptions, console_errors, console_lines, failures;
-    json_t *in_flight;        /* by request id: {session, loader, url, method, brings} */
+    json_t *in_flight;        /* by request id: {sent_ms, session, loader, url, method, brings} */
     uint64_t last_arrival_ms; /* of code or data */
 };
 
@@ -31,5 +31,5 @@ void observations_drop_requests(struct observations *observed, const char *sessi
  * or NULL. */
 const char *observations_loading(const struct observations *observed);
 
-/* Requests for data that began before an input, such as long polls, are not its effect. */
-void observations_note_input(struct observations *observed);
+/* The URLs of the code and data that have not arrived. */
+json_t *observations_list_pending(const struct observations *observed);

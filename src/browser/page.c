@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "os/embedded.h"
 #include "wire/protocol.h"
 
 #define MAX_SESSIONS 500
@@ -161,6 +162,8 @@ static void add_tab(struct page *page, const char *session, const char *id)
     snprintf(tab->session, sizeof tab->session, "%s", session);
     move_to_front(page, tab);
     post(page, session, "Inspector.enable", NULL);
+    post(page, session, "Page.addScriptToEvaluateOnNewDocument",
+         json_pack("{s:s}", "source", embedded_get("timers.js")->data));
     set_size(page, session);
 }
 

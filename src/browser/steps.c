@@ -204,6 +204,7 @@ static void collect(struct browser_test *test)
                                                    json_copy(observed->dialogs), "popups",
                                                    json_copy(observed->popups), "downloads",
                                                    json_copy(test->page->downloads.saved)));
+    json_object_set_new(test->report, "pending_requests", observations_list_pending(observed));
     json_set_count(test->report, "exceptions", observed->exceptions);
     json_set_count(test->report, "console_errors", observed->console_errors);
     json_set_count(test->report, "console_lines", observed->console_lines);
@@ -511,7 +512,6 @@ static void send_input(struct browser_test *test, const json_t *commands)
     if (!test->has_sent_input)
         test->step_end_ms = MAX(test->step_end_ms, now_ms(test) + EFFECT_MS * test->slowness);
     test->has_sent_input = true;
-    observations_note_input(&page->observed);
     expect_answer_by(test, test->end_ms); /* the input may open a slow page */
     for (size_t i = 0; i < count; i++) {
         const json_t *command = json_array_get(commands, i);

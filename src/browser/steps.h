@@ -19,7 +19,8 @@ struct browser_test_spec {
 
     void (*progress)(void *ctx, const char *line, size_t length);
     /* Runs once, from the loop. The report has "steps" [{ok, message}], "errors" [{text, stack,
-     * place, uncaught}], "console", "failed_requests", "dialogs", "popups", "downloads", the counts
+     * place, uncaught}], "console", "failed_requests", "pending_requests",
+     * "dialogs", "popups", "downloads", the counts
      * "exceptions", "console_errors", "console_lines" and "failures", and "images" [{data,
      * mimeType}]. It may have "problem" (what went wrong outside any step), "screenshot_note",
      * "title", "url", "outline" and "fresh" (the page is new). */

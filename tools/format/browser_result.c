@@ -67,6 +67,8 @@ static void show_page(const json_t *report, struct buffer *text)
         buffer_printf(text, "Failed request: %s %s: %s%.0d\n", json_get_string(item, "method", ""),
                       json_get_string(item, "url", ""), json_get_string(item, "error", ""),
                       (int)json_get_count(item, "status", 0));
+    json_array_foreach (json_object_get(report, "pending_requests"), i, item)
+        buffer_printf(text, "No answer yet: %s\n", json_string_value(item));
     json_array_foreach (json_object_get(report, "dialogs"), i, item)
         buffer_printf(text, "Accepted %s: %s\n", json_get_string(item, "type", ""),
                       json_get_string(item, "message", ""));

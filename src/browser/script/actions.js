@@ -1,7 +1,7 @@
 // The steps of a test. An action returns its result, or the input for the server to send and the stage
 // with which to go on. The server keeps that stage, since input may replace this document or close its tab.
 import { clip, collapse, closest, quote } from "./dom.js";
-import { checkedState, describeFill, fileInputOf, prepareToFill, requireFiles, selectOption, takeFocus } from "./forms.js";
+import { checkedState, describeFill, fileInputOf, prepareToFill, requireFiles, selectOption, takeFocus, takeValidationMessage } from "./forms.js";
 import { NotYet, allowCalls, allowsScripts, devtools, frameIdOf, ignoreNotYet, onElement, sleep } from "./frames.js";
 import { pressEvents, typeEvents } from "./keyboard.js";
 import { DOCUMENT_ID, awaitLoad, errorPage, httpStatus, isStillBlank, showsContent, traversals } from "./loading.js";
@@ -44,11 +44,13 @@ import { EXACT, WHOLE_WORDS, escaped, nearestTo, search, textWithFrames, textsOf
 /** How long after the last input an exact match may still appear: beside one that looks usable, and one that does not. */
 export const BRIEFLY_MS = 1000;
 const PATIENTLY_MS = 3000;
-/** A request for data that takes longer may be a long poll. */
+/** A page that polls is always waiting for data. */
 const DATA_WAIT_MS = 2000;
 const MAX_PAINT_WAIT_MS = 100;
 /** A drag begins only after some distance, which is longest for a finger. */
 const DRAG_START_PX = [6, 18];
+/** Some pages begin a drag only after a hold. */
+const HOLD_MS = 320;
 /** The parts of the way. Some pages see what is below the pointer only at its next move. */
 const DRAG_ROUTE = [0.25, 0.5, 0.75, 0.97, 1, 1];
 const STILL_PX = 0.01, FAR_PX = 1e7;
@@ -60,18 +62,18 @@ export const isSettling = ({ is_last, loading, idle_ms }, waitMs = 0) =>
 /** @param {(string | undefined | false)[]} sentences */
 export const joined = (...sentences) => sentences.filter(Boolean).join(" ");
 
-/** @param {string} target */
-async function describeMissing(target) {
+/** @param {string} target @param {number} idleMs */
+async function describeMissing(target, idleMs) {
   if (!(await showsContent())) return `Nothing matches ${target}. The page is blank.`;
   const nearest = await nearestTo(target);
-  return joined(`Nothing matches ${target}.`, errorPage(), nearest.length > 0 && `Nearest: ${nearest.join(", ")}`);
+  return joined(`Nothing matches ${target}.`, errorPage(), performance.now() < idleMs && "The page has loaded anew since the last input.", nearest.length > 0 && `Nearest: ${nearest.join(", ")}`);
 }
 
 /** Finds a target that is ready for its `use`.
  * @param {Attempt} attempt @param {"check" | "point" | "operate" | "upload"} use */
 async function locate(attempt, use, target = attempt.step.target ?? "") {
   const { match } = await search(target);
-  if (!match) throw new NotYet(attempt.is_last ? await describeMissing(target) : `Nothing matches ${target}.`);
+  if (!match) throw new NotYet(attempt.is_last ? await describeMissing(target, attempt.idle_ms) : `Nothing matches ${target}.`);
 
   // The page may be about to give way to one with an exact match. A message may not stay that long, so
   // a check accepts whole words at once.
@@ -81,12 +83,12 @@ async function locate(attempt, use, target = attempt.step.target ?? "") {
   }
   const usesLabel = !match.isVisible && use === "operate" && match.label;
   if (!match.isVisible && !usesLabel && use !== "upload") throw new NotYet(`${target} is there, but not visible.`);
+  if (match.isConcealed && use === "check") throw new NotYet(`${target} is there, but transparent or off the screen.`);
   if (match.isDisabled && (use === "operate" || use === "upload")) throw new NotYet(`${target} is disabled.`);
   await isStillBlank();
   const note = joined(
     match.fit !== EXACT && `Inexact match: ${match.description}.`,
     use !== "check" && match.count > 1 && `Used the first of ${match.count} matches.`,
-    use === "check" && match.isTransparent && "It is transparent (opacity 0).",
   );
   return { path: usesLabel ? [...match.path.slice(0, -1), usesLabel] : match.path, note };
 }
@@ -142,6 +144,15 @@ function urlMatches(pattern) {
   const url = /^\/[^?=]*$/.test(pattern) ? location.href.replace(/\?[^#]*/g, "") : location.href;
   return [pattern, encodeURI(pattern)].some((each) => new RegExp(each.split("*").map(escaped).join(".*")).test(url));
 }
+
+/** "paid" is not in "unpaid", nor "1" in "10". @param {string} text @param {string} phrase */
+function hasPhrase(text, phrase) {
+  const before = /^\p{Ll}/u.test(phrase) ? "(?<!\\p{LC})" : /^\d/.test(phrase) ? "(?<!\\d)" : "";
+  return new RegExp(before + escaped(phrase) + (/\d$/.test(phrase) ? "(?!\\d)" : ""), "u").test(text);
+}
+
+/** @param {string} text @param {number} at @param {number} length */
+const wordsAround = (text, at, length) => text.slice(text.lastIndexOf(" ", at) + 1, `${text} `.indexOf(" ", at + length));
 
 /** The browser's own drag and drop needs a mouse. @param {any} element */
 function isDraggable(element) {
@@ -240,8 +251,10 @@ export const ACTIONS = {
   async expect_text(attempt) {
     const { target, value } = attempt.step, wanted = collapse(value), note = target ? (await locate(attempt, "check")).note : "";
     const shown = target ? await textsOf(target) : [await textWithFrames()];
-    if (shown.some((text) => (wanted ? text.includes(wanted) : !text))) return { ok: note };
-    throw new NotYet(`Expected ${quote(wanted)}, but ${target ?? "the page"} shows ${quote(shown.join(" | "), 300)}.`);
+    if (shown.some((text) => (wanted ? hasPhrase(text, wanted) : !text))) return { ok: note };
+    const text = shown.join(" | "), at = wanted ? text.indexOf(wanted) : -1;
+    if (at >= 0) throw new NotYet(`Expected ${quote(wanted)}, but it is only part of a word or number, in ${quote(wordsAround(text, at, wanted.length), 300)}.`);
+    throw new NotYet(`Expected ${quote(wanted)}, but ${target ?? "the page"} shows ${quote(text, 300)}.`);
   },
   expect_url({ step: { target, value } }) {
     if (urlMatches(value ?? target ?? "")) return { ok: "" };
@@ -272,7 +285,7 @@ const STAGES = {
     await awaitLoad();
     const result = isSameDocument && stage.path && (await verify(attempt, stage.path));
     if (location.protocol === "chrome-error:" && !isSameDocument && errorPage()) throw new Error(errorPage());
-    return { ok: joined(stage.note, result, !isSameDocument && httpStatus() >= 400 && `The page came with HTTP status ${httpStatus()}.`) };
+    return { ok: joined(stage.note, result, takeValidationMessage(), !isSameDocument && httpStatus() >= 400 && `The page came with HTTP status ${httpStatus()}.`) };
   },
   async choose(attempt, { note }) {
     const { chooser } = attempt;
@@ -283,7 +296,7 @@ const STAGES = {
   /** Chromium merges the moves of one frame, so each is sent by itself. */
   async carry(attempt, stage) {
     const { at = { x: 0, y: 0 }, isTouch = false, route = [] } = stage;
-    await nextPaint();
+    await (stage.isPress ? sleep(HOLD_MS) : nextPaint());
     if (route.length) return send([heldMoveEvent(route[0], isTouch)], { ...stage, isPress: false, at: route[0], route: route.slice(1) });
     if (stage.hasDestination) return send([releaseEvent(at, isTouch)], { note: stage.note, awaitsPaint: true });
 

@@ -121,16 +121,42 @@ const topDialog = cached(() => queryAll(":modal, [aria-modal=true]").findLast(is
 export const isInert = (element) =>
   Boolean(closest(element, "[inert], [aria-hidden=true]") || (topDialog(document) && !isWithin(element, topDialog(document))));
 
-/** What a reader sees, with spaces between blocks. @type {(element: any) => string} */
-export const textOf = cached((element) => {
-  if (!(element instanceof Element) || !isLaidOut(element)) return "";
-  const own = (/** @type {string} */ text) => (showsOwnText(element) ? text : "");
-  const { value, type } = /** @type {any} */ (element);
-  const text = isButtonInput(element)
-    ? own(value || type)
-    : childrenOf(element).map((child) => (child instanceof Text ? own(child.data) : textOf(child))).join("");
-  return isInline(element) ? text : ` ${text} `;
-});
+/** @param {DOMRect} rect */
+const isInWindow = (rect) => rect.right > 0 && rect.bottom > 0 && rect.left < innerWidth && rect.top < innerHeight;
+
+/** Whether it keeps its place but hides what is in it, as a faded toast or a closed drawer does. Transparent
+ * content that is off the screen may be waiting for a scroll, and a transparent field is styled by its label.
+ * @param {any} element */
+function conceals(element) {
+  const { opacity, position } = getComputedStyle(element);
+  const rect = (opacity === "0" || position === "fixed") && rectOf(element);
+  if (!rect) return false;
+  return isInWindow(rect) ? opacity === "0" && !element.matches("input, select") : position === "fixed";
+}
+
+/** The ancestor, or the element itself, that conceals it. @param {any} element @returns {any} */
+export const concealerOf = (element) => element && (conceals(element) ? element : concealerOf(parentOf(element)));
+
+/** @param {(element: Element) => boolean} isLeftOut @returns {(element: any) => string} */
+function textReader(isLeftOut) {
+  /** @type {(element: any) => string} */
+  const read = cached((element) => {
+    if (!(element instanceof Element) || !isLaidOut(element) || isLeftOut(element)) return "";
+    const own = (/** @type {string} */ text) => (showsOwnText(element) ? text : "");
+    const { value, type } = /** @type {any} */ (element);
+    const text = isButtonInput(element)
+      ? own(value || type)
+      : childrenOf(element).map((child) => (child instanceof Text ? own(child.data) : read(child))).join("");
+    return isInline(element) ? text : ` ${text} `;
+  });
+  return read;
+}
+
+/** The text, with spaces between blocks, by which a step may name an element. A button may be transparent until it is hovered. */
+export const textOf = textReader(() => false);
+
+/** The part of that which a reader sees now. */
+export const shownTextOf = textReader(conceals);
 
 /** Whether the element itself draws something other than text. A plain background that fills the window
  * does not count, as an empty app has one. @param {any} element */

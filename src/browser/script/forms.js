@@ -1,10 +1,24 @@
 // What steps do to form controls. Each function runs in its element's frame.
 import { clip, closest, collapse, controlOf, quote } from "./dom.js";
-import { NotYet, allowCalls, devtools, objectIdOf } from "./frames.js";
+import { NotYet, allowCalls, allowsScripts, devtools, objectIdOf } from "./frames.js";
 import { roleOf, targetFor } from "./roles.js";
 import { EXACT, matching } from "./targets.js";
 
 const CHECKABLE = "input[type=checkbox], input[type=radio], [aria-checked]";
+
+/** @type {any} */
+let firstInvalid;
+
+export function watchValidation() {
+  if (allowsScripts()) addEventListener("invalid", (event) => (firstInvalid ??= event.target), true);
+}
+
+/** Says which field last kept the browser from submitting a form. */
+export function takeValidationMessage() {
+  const field = firstInvalid;
+  firstInvalid = undefined;
+  return field?.validationMessage ? `The form is not valid, at ${targetFor(field)}: ${clip(field.validationMessage, 200)}` : "";
+}
 
 /** @param {any} target */
 export function takeFocus(target) {

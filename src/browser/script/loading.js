@@ -47,14 +47,20 @@ export async function awaitLoad() {
   }
 }
 
-/** Describes the error that Chromium or a dev server shows in place of the app, if there is one. */
+/** Describes the error that Chromium or a dev tool shows in place of the app, if there is one. */
 export function errorPage() {
   if (location.protocol === "chrome-error:" && httpStatus() < 400) {
     return `The page did not load: ${collapse(document.querySelector(".error-code")?.textContent)} at ${clip(navigationTiming()?.name ?? "", 200)}.`;
   }
+  // React Router catches what a route throws, and shows this if the app has no error page.
+  const heading = queryAll("h2").find((each) => each.textContent === "Unexpected Application Error!");
+  if (heading) return `The app has crashed: ${clip(collapse(heading.nextElementSibling?.textContent), 400)}`;
   const [overlay] = queryAll("vite-error-overlay, #webpack-dev-server-client-overlay");
   return overlay ? `The dev server shows an error: ${clip(collapse(textOf(overlay.contentDocument?.body ?? overlay)), 400)}` : "";
 }
+
+/** See timers.js. */
+export const hasTimersPending = () => allowsScripts() && !dispatchEvent(new Event("sandpit-timers-done", { cancelable: true }));
 
 export async function showsContent() {
   const isShown = await hasContent();

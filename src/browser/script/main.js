@@ -2,8 +2,9 @@
 // its own, so the page can neither see it nor change what it relies on. The server calls the top frame's copy.
 import { BRIEFLY_MS, advance, awaitContent, isSettling, joined } from "./actions.js";
 import { clip, forgetLayout, quote } from "./dom.js";
+import { watchValidation } from "./forms.js";
 import { NotYet, elementOf, receive, serveCall } from "./frames.js";
-import { StillLoading, errorPage, httpStatus, isStillBlank, showsContent, watchNavigation } from "./loading.js";
+import { StillLoading, errorPage, hasTimersPending, httpStatus, isStillBlank, showsContent, watchNavigation } from "./loading.js";
 import { outline } from "./outline.js";
 import { watchPresses } from "./pointer.js";
 import { placeOf } from "./source_maps.js";
@@ -15,6 +16,8 @@ import { placeOf } from "./source_maps.js";
 
 /** How long after its creation a new tab may still be waiting for its first navigation to start. */
 const NEW_TAB_MS = 150;
+/** How long after its last input a test waits for the page's requests, and for its timers. */
+const LAST_RESPONSE_MS = 5000, LAST_TIMER_MS = 1200;
 
 function pageSize() {
   const { scrollWidth = 0, scrollHeight = 0 } = document.scrollingElement ?? {};
@@ -24,6 +27,9 @@ function pageSize() {
 /** Fails a test that ends on a blank page or an error, unless its last step showed that this is as meant.
  * @param {Request} request Its step's value is the last action other than a screenshot. @returns {Promise<Answer>} */
 async function conclude(request) {
+  const { is_last, loading, idle_ms } = request;
+  // An error or a download may still come of the last input.
+  if (!is_last && ((loading && idle_ms < LAST_RESPONSE_MS) || (hasTimersPending() && idle_ms < LAST_TIMER_MS))) throw new NotYet();
   const lastAction = request.step.value ?? "";
   const ranScript = /^(eval|expect_js)$/.test(lastAction), isChecked = ranScript || /^(expect_text|expect_visible|wait_for)$/.test(lastAction);
   const status = httpStatus();
@@ -75,4 +81,5 @@ async function report({ max_length, errors }) {
 
 watchPresses();
 watchNavigation();
+watchValidation();
 Object.assign(globalThis, { sandpit: { attempt, report, receive, serveCall, elementOf } });

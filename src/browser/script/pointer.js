@@ -1,5 +1,5 @@
 // Finds where to point, and checks afterwards that the press reached its target.
-import { childrenOf, collapse, controlOf, forgetLayout, isWithin, rectOf, rectOfText } from "./dom.js";
+import { childrenOf, collapse, controlOf, forgetLayout, isWithin, parentOf, rectOf, rectOfText } from "./dom.js";
 import { NotYet, allowCalls, allowsScripts, connectedElement, elementOf, ignoreNotYet, inFrame } from "./frames.js";
 import { labelsOf, targetFor } from "./roles.js";
 
@@ -71,7 +71,9 @@ function outOfFrame(frame, { x, y }) {
  * @param {Path} path @param {boolean} mayBeCovered @returns {Promise<Point & {isAnimated: boolean}>} */
 export async function aim([handle, ...rest], mayBeCovered = false) {
   let element = connectedElement(handle);
-  if (element.offsetWidth <= 1) element = labelsOf(element).find(rectOf) ?? element;
+  // A styled control may hide its real one in a single pixel.
+  const isTiny = (/** @type {any} */ each) => (rectOf(each)?.width ?? 0) <= 1;
+  if (isTiny(element) && element.matches("input, select")) element = labelsOf(element).find(rectOf) ?? parentOf(element);
   const inner = rest.length ? await inFrame(element, aim, rest, mayBeCovered) : undefined;
   if (!inner) element.scrollIntoViewIfNeeded(true); // to the middle, as a drag near the edge scrolls the page
   const point = inner ? outOfFrame(element, inner) : middleOf(element);

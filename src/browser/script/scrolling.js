@@ -13,10 +13,11 @@ function canScroll(element) {
 /** @param {any} element @returns {any} */
 const scrollerAround = (element) => element && (canScroll(element) ? element : scrollerAround(parentOf(element)));
 
-/** The page itself or, in an app that fills the window or has a dialog open, the largest part that scrolls. */
-function mainScroller() {
+/** The page itself or, in an app that fills the window or has a dialog open, the largest part that scrolls.
+ * @param {any} root */
+function mainScroller(root = document) {
   const area = (/** @type {any} */ each) => (each === document.scrollingElement ? Infinity : each.clientWidth * each.clientHeight);
-  const scrollers = queryAll("*").filter((each) => canScroll(each) && isVisible(each));
+  const scrollers = queryAll("*", root).filter((each) => canScroll(each) && isVisible(each));
   return scrollers.sort((a, b) => Number(isInert(a)) - Number(isInert(b)) || area(b) - area(a))[0];
 }
 
@@ -24,7 +25,7 @@ function mainScroller() {
  * @param {any} target Null for the page. @param {number} pixels @returns {Promise<number | undefined>} */
 export async function scrollPart(target, pixels) {
   const [inner] = target?.contentWindow ? await inEachFrame(target, scrollPart, null, pixels) : [];
-  const scroller = target ? scrollerAround(target) : mainScroller();
+  const scroller = target ? (canScroll(target) ? target : (mainScroller(target) ?? scrollerAround(target))) : mainScroller();
   if (inner?.result !== undefined || !scroller) return inner?.result;
   const before = scroller.scrollTop;
   scroller.scrollBy({ top: pixels, behavior: "instant" });

@@ -1,5 +1,5 @@
 // Finds a step's target, in this frame and those below it.
-import { childrenOf, closest, collapse, controlOf, hasOwnContent, isInert, isLaidOut, isPdf, isVisible, pageRoot, queryAll, quote, textOf } from "./dom.js";
+import { childrenOf, closest, collapse, concealerOf, controlOf, hasOwnContent, isInert, isLaidOut, isPdf, isVisible, pageRoot, queryAll, quote, shownTextOf, textOf } from "./dom.js";
 import { allowCalls, handleOf, inEachFrame } from "./frames.js";
 import { idOf, labelOf, labelsOf, nameOf, roleOf, targetFor } from "./roles.js";
 
@@ -11,7 +11,7 @@ import { idOf, labelOf, labelsOf, nameOf, roleOf, targetFor } from "./roles.js";
  * @property {number} count The matches that are as good as this one.
  * @property {string} description
  * @property {boolean} isVisible
- * @property {boolean} isTransparent
+ * @property {boolean} isConcealed It is transparent, or in a fixed panel that is off the screen.
  * @property {boolean} isDisabled
  * @property {boolean} isControl
  * @property {number} [label] The handle of a hidden control's visible label.
@@ -84,9 +84,9 @@ const isControl = (element) => Boolean(closest(element, CONTROLS)) || getCompute
 /** An exact match comes first, then a visible one, one within reach, and one that can be operated.
  * @param {Candidate} candidate */
 const rankOf = ({ element, fit, text }) =>
-  [fit === EXACT, isVisible(element), !isInert(element), text === undefined || isControl(element), fit >= WHOLE_WORDS]
+  [fit === EXACT, isVisible(element), !isInert(element), !concealerOf(element), text === undefined || isControl(element), fit >= WHOLE_WORDS]
     .reduce((rank, isBetter) => 2 * rank + Number(isBetter), 0);
-const BEST_RANK = 31;
+const BEST_RANK = 63;
 
 /** @param {Candidate[]} candidates @returns {Match | undefined} */
 function bestOf(candidates) {
@@ -101,7 +101,7 @@ function bestOf(candidates) {
     count: ranks.filter((each) => each === rank).length,
     description: text === undefined ? targetFor(element) : `<${element.localName}> ${quote(text)}`,
     isVisible: isVisible(element),
-    isTransparent: element.checkVisibility() && !element.checkVisibility({ opacityProperty: true }),
+    isConcealed: Boolean(concealerOf(element)),
     isDisabled: Boolean(closest(controlOf(element), ":disabled:not(fieldset), [aria-disabled=true]")),
     isControl: isControl(element),
     label: label && handleOf(label),
@@ -112,9 +112,12 @@ function bestOf(candidates) {
 const awaitsDocument = (frame) =>
   frame.contentDocument?.URL === "about:blank" && frame.loading !== "lazy" && (/^(https?|file|blob|data):/.test(frame.src) || frame.srcdoc);
 
+/** What is being animated may be on its way in. @param {any} element */
+const mayBeSeen = (element) => isVisible(element) && (concealerOf(element)?.getAnimations().some((/** @type {Animation} */ each) => each.playState === "running") ?? true);
+
 /** @param {string} target @param {boolean} onlyVisible @returns {Promise<Search>} */
 export async function search(target, onlyVisible = false) {
-  let match = bestOf(candidatesFor(target).filter(({ element }) => !onlyVisible || isVisible(element)));
+  let match = bestOf(candidatesFor(target).filter(({ element }) => !onlyVisible || mayBeSeen(element)));
   let isComplete = document.readyState !== "loading";
   if (match?.rank === BEST_RANK) return { match, isComplete };
   for (const { frame, result } of await inEachFrame(document.documentElement, search, target, onlyVisible)) {
@@ -126,14 +129,14 @@ export async function search(target, onlyVisible = false) {
 
 /** The element's text, followed by that of the frames in it. @param {any} [element] @returns {Promise<string>} */
 export async function textWithFrames(element = pageRoot()) {
-  const own = element.selectedOptions?.[0]?.label ?? (/^(input|textarea)$/.test(element.localName) ? element.value : textOf(element));
+  const own = element.selectedOptions?.[0]?.label ?? (/^(input|textarea)$/.test(element.localName) ? element.value : shownTextOf(element));
   const frames = await inEachFrame(element, textWithFrames);
   return collapse([own, ...frames.map(({ result }) => result ?? "")].join(" "));
 }
 
 /** The text of each visible match. @param {string} target @returns {Promise<string[]>} */
 export async function textsOf(target) {
-  const own = await Promise.all(candidatesFor(target).filter(({ element }) => isVisible(element)).map(({ element }) => textWithFrames(element)));
+  const own = await Promise.all(candidatesFor(target).filter(({ element }) => isVisible(element) && !concealerOf(element)).map(({ element }) => textWithFrames(element)));
   return [...own, ...(await inEachFrame(document.documentElement, textsOf, target)).flatMap(({ result }) => result ?? [])];
 }
 

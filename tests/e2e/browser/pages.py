@@ -138,6 +138,34 @@ passes(
     "fill | label=Name | a",
     "form\n",
 )
+ENDS_AT_ONCE = "Its test ends with the last step."
+fails(
+    "slow_response_throws",
+    "<button onclick=\"fetch('?delay=1500').then(r => r.json())\">Pay</button>",
+    "click | button\nexpect_visible | button",
+    "SyntaxError",
+    unlike_playwright=ENDS_AT_ONCE,
+)
+fails(
+    "timer_throws",
+    "<button onclick='setTimeout(() => nope(), 900)'>Pay</button>",
+    "click | button\nexpect_visible | button",
+    THROWN,
+    unlike_playwright=ENDS_AT_ONCE,
+)
+passes(
+    "response_never_comes",
+    "Hi<script>fetch('?delay=50000')</script>",
+    "",
+    "No answer yet: http://localhost",
+)
+fails(
+    "crashed_route",
+    "<h2>Unexpected Application Error!</h2><h3>u is undefined</h3>",
+    "",
+    "crashed: u is undefined",
+    unlike_playwright="It knows no error pages.",
+)
 
 # Frames
 
@@ -350,11 +378,51 @@ fails(
     "still visible",
     unlike_playwright="It counts an element of no size as hidden.",
 )
+SEES_ALL = "It counts what is transparent or off the screen as visible."
+TOAST = "Hi<p style=opacity:0>Saved</p>"
+DRAWER = "Hi<nav style='position:fixed;right:0;transform:translateX(100%)'><b>Menu</b></nav>"
+fails("transparent_text", TOAST, "expect_text | | Saved", "Expected", unlike_playwright=SEES_ALL)
+fails(
+    "closed_drawer",
+    DRAWER,
+    "expect_visible | text=Menu",
+    "off the screen",
+    unlike_playwright=SEES_ALL,
+)
 passes(
-    "transparent_match_is_named",
-    "Hi<p style=opacity:0>Saved</p>",
-    "expect_visible | text=Saved",
-    "transparent",
+    "concealed_is_hidden",
+    TOAST + DRAWER,
+    "expect_hidden | p\nexpect_hidden | text=Menu",
+    unlike_playwright=SEES_ALL,
+)
+passes(
+    "revealed_by_scrolling",
+    "<div style=height:2000px>Hi</div><p style=opacity:0>Prices</p>",
+    "expect_text | | Prices",
+)
+passes(
+    "button_shown_on_hover",
+    f'<style>button:not(:hover) {{opacity: 0}}</style><button onclick="{DONE}">Edit</button>{OUT}',
+    "click | text=Edit\nexpect_text | | Done",
+)
+fails(
+    "text_inside_a_word",
+    "unpaid",
+    "expect_text | | paid",
+    'in "unpaid"',
+    unlike_playwright="Any substring matches.",
+)
+fails(
+    "number_inside_a_number",
+    "Items: 10",
+    "expect_text | | Items: 1",
+    "only part",
+    unlike_playwright="Any substring matches.",
+)
+passes(
+    "text_of_adjacent_elements",
+    "<b>Home</b><b>About</b><b>3</b><b>已支付</b>",
+    "expect_text | | About\nexpect_text | | 3\nexpect_text | | 支付",
 )
 fails(
     "error_after_response",
@@ -511,6 +579,14 @@ passes(
     "<a href=data.csv download onclick='return false'>Get</a>",
     "click | a",
     files=CSV,
+)
+passes(
+    "download_after_response",
+    (BLOB % "late.txt")
+    .replace('"Object', '"fetch(`?delay=1500`).then(() => Object')
+    .replace('click()"', 'click())"'),
+    "click | button",
+    SAVED + "late.txt",
 )
 
 # Tabs
@@ -694,6 +770,18 @@ fails(
     "<button>Attach</button>",
     "upload | button | up.txt",
     "no file chooser",
+)
+passes(
+    "invalid_form",
+    "<form><input id=q required><button>Send</button></form>",
+    "click | button",
+    "not valid, at #q",
+)
+passes(
+    "field_in_one_pixel",
+    f"<div onmousedown=\"{DONE}\">Pick<input aria-label=Size style='position:relative;left:-100px;width:1px;transform:scale(.01)'></div>{OUT}",
+    "click | label=Size\nexpect_text | | Done",
+    unlike_playwright="It aims only at the element itself.",
 )
 
 # Devices
