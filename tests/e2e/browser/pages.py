@@ -15,7 +15,7 @@ class Case:
     is_secure: bool = False
     is_exact: bool = True  # how Playwright is to match text
     query: str = ""
-    unlike_playwright: str = ""  # why its verdict is the other one
+    unlike_playwright: str = ""  # why its verdict is the other one, and so is not compared
 
     @property
     def steps(self):
@@ -131,6 +131,7 @@ passes(
     "page_replaces_builtins",
     f'<button onclick="{DONE}">Go</button>{OUT}<script>Map = Set = Promise = setTimeout = getComputedStyle = undefined</script>',
     "click | text=Go\nexpect_text | #out | Done",
+    unlike_playwright="Its evaluate relies on the page's built-in objects.",
 )
 passes(
     "fields_hide_form_properties",
@@ -251,12 +252,14 @@ passes(
         "mid.html": "<div style=height:400px></div><iframe src=in.html></iframe>",
         "in.html": "<div style=height:300px></div>" + PAY,
     },
+    unlike_playwright="Its click times out in these frames.",
 )
 passes(
     "scaled_frame",
     "<iframe src=OTHER/in.html width=900 height=400 style='transform:scale(.5)'></iframe>",
     "click | text=Pay\nexpect_text | #out | Done",
     files={"in.html": PAY},
+    unlike_playwright="Its click times out in a scaled frame.",
 )
 passes(
     "frameset",
@@ -494,7 +497,7 @@ passes(
 )
 passes(
     "text_in_shadow_root",
-    "<div><template shadowrootmode=open>Hello</template></div>",
+    "<div><template shadowrootmode=open><b>Hello</b></template></div>",
     "",
     '"Hello"',
 )
@@ -688,7 +691,12 @@ fails("uncheck_radio", "<input type=radio checked>", "uncheck | input", "cannot 
 BOARD = f"""<p draggable=true ondragstart="event.dataTransfer.setData('text', 'Done')">Card</p><div style=height:%dpx></div>
     <div id=bin ondragover='return false' ondrop="out.textContent = event.dataTransfer.getData('text'); return false">Bin</div>{OUT}"""
 passes("drag_and_drop", BOARD % 100, "drag | text=Card | text=Bin\nexpect_text | #out | Done")
-passes("drag_below_the_fold", BOARD % 2000, "drag | text=Card | #bin\nexpect_text | #out | Done")
+passes(
+    "drag_below_the_fold",
+    BOARD % 2000,
+    "drag | text=Card | #bin\nexpect_text | #out | Done",
+    unlike_playwright="It scrolls before the drag has begun.",
+)
 SLIDER = f"""<p id=card style=touch-action:none>Card</p><div id=bin style=margin-top:200px>Bin</div>{OUT}<script>
     card.onpointerdown = () => {{ let moves = 0; onpointermove = () => moves++;
     onpointerup = (e) => {{ if (moves > 2 && document.elementFromPoint(e.clientX, e.clientY) == bin) {DONE} }} }}</script>"""
@@ -742,7 +750,13 @@ passes(
     "click | #go\nexpect_text | #out | Done",
 )
 passes("field_has_length_limit", "<input maxlength=3>", "fill | input | abcdef", 'now has "abc"')
-fails("bad_date", "<input type=date>", "fill | input | 2 May", "does not take")
+fails(
+    "bad_date",
+    "<input type=date>",
+    "fill | input | 2026-02-30",
+    "does not take",
+    unlike_playwright="It reports no error for a day that does not exist.",
+)
 
 CHOOSER = f"""<button onclick="const i = Object.assign(document.createElement('input'), {{type: 'file', multiple: true}});
     i.onchange = async () => out.textContent = (await Promise.all([...i.files].map((f) => f.text()))).join(); setTimeout(() => i.click(), 50)">Attach</button>{OUT}"""
@@ -814,6 +828,7 @@ passes(
     + TAP,
     "click | button\nexpect_text | #out | Done",
     device="mobile",
+    unlike_playwright="It cannot tap beyond the screen of a phone.",
 )
 passes(
     "taps_in_a_row",

@@ -16,7 +16,7 @@ function locatorIn(frame, target, exact) {
   return frame.getByRole(role, { name, exact });
 }
 
-async function run({ url, steps, device, is_exact, files, timeout_ms }) {
+async function run({ url, steps, device, is_exact, files, timeout_ms, settle_ms }) {
   const isMobile = device === "mobile";
   const context = await browser.newContext({
     ignoreHTTPSErrors: true,
@@ -51,11 +51,11 @@ async function run({ url, steps, device, is_exact, files, timeout_ms }) {
   }
   const find = (target) => until(target, () => visible((frame) => locatorIn(frame, target, is_exact)));
   const isBlank = async () =>
-    !(await visible((frame) => frame.getByText(/\S/).or(frame.locator("input, button, canvas, svg, img, [style]"))));
+    !(await visible((frame) => frame.getByText(/\S/).or(frame.locator("input, select, button, canvas, svg, img, [style]"))));
   const hasText = (target, text) =>
     until(text, async () => {
       const locator = await visible((frame) => (target ? locatorIn(frame, target, is_exact) : frame.getByText(text)));
-      return (await locator.evaluate((element) => element.value ?? element.innerText)).includes(text);
+      return (await locator.evaluate((element) => (element.localName === "input" ? element.value : element.innerText))).includes(text);
     });
   const click = async (target) => (await find(target))[isMobile ? "tap" : "click"]().catch(unlessClosed);
 
@@ -85,7 +85,7 @@ async function run({ url, steps, device, is_exact, files, timeout_ms }) {
     },
     fill: async (target, value) => (await find(target)).fill(value),
     select: async (target, value) => (await find(target)).selectOption(value),
-    press: async (target, value) => (target ? await find(target) : tab().keyboard).press(value),
+    press: async (target, value) => (target ? await find(target) : tab().locator(":focus, body").last()).press(value),
     async upload(target, value) {
       const locator = await find(target), paths = value.split("\n").map((name) => `${files}/${name}`);
       if (await locator.evaluate((element) => element.type === "file")) return locator.setInputFiles(paths);
@@ -104,7 +104,7 @@ async function run({ url, steps, device, is_exact, files, timeout_ms }) {
   try {
     await (await context.newPage()).goto(url);
     for (const { action, target, value } of steps) await actions[action](target, value);
-    await sleep(300);
+    for (const end = Date.now() + settle_ms; Date.now() < end && !errors.length; ) await sleep(20);
     if (!/^(expect_js|eval)$/.test(steps.at(-1)?.action)) await until("the page is blank", async () => !(await isBlank()));
     for (const download of downloads) errors.push(await download.failure());
     return errors.find(Boolean) ?? "passed";

@@ -10,7 +10,7 @@ import pytest
 from harness import HANG_TIMEOUT_S, SYSTEM_PATH
 from pages import CASES
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser"), pytest.mark.users("either")]
+pytestmark = [pytest.mark.slow, pytest.mark.users("either")]
 
 HERE = Path(__file__).parent
 GROUP_SIZE = 20
@@ -43,6 +43,7 @@ def url_of(case, ports):
     return f"{origin}/{case.name}/{case.query}"
 
 
+@pytest.mark.xdist_group("browser")
 @by_group
 def test_verdicts(server, site, cases):
     for path in [
@@ -68,15 +69,19 @@ def test_verdicts(server, site, cases):
     assert not wrong, "\n\n".join(wrong)
 
 
+@pytest.mark.xdist_group("playwright")
 @by_group
 def test_playwright_agrees(site, tools, cases):
-    chromium = shutil.which("chromium", path=SYSTEM_PATH)
-    with subprocess.Popen(
-        [sys.executable, site / "site_server.py", site], stdout=subprocess.PIPE, text=True
-    ) as web:
+    cases = [case for case in cases if not case.unlike_playwright]
+    serving = [sys.executable, site / "site_server.py", site]
+    driving = [
+        tools / "bin/node",
+        HERE / "playwright_steps.mjs",
+        shutil.which("chromium", path=SYSTEM_PATH),
+    ]
+    with subprocess.Popen(serving, stdout=subprocess.PIPE, text=True) as web:
         try:
             ports = web.stdout.readline()
-            expected = {case.name: case.passes != bool(case.unlike_playwright) for case in cases}
             tests = [
                 {
                     "url": url_of(case, ports),
@@ -84,22 +89,15 @@ def test_playwright_agrees(site, tools, cases):
                     "device": case.device,
                     "is_exact": case.is_exact,
                     "files": str(site),
-                    "timeout_ms": 20000 if expected[case.name] else 2000,
+                    "timeout_ms": 20000 if case.passes else 2000,
+                    "settle_ms": 100 if case.passes else 3000,  # for an exception to arrive
                 }
                 for case in cases
             ]
-            verdicts = subprocess.run(
-                [tools / "bin/node", HERE / "playwright_steps.mjs", chromium],
-                input="".join(json.dumps(test) + "\n" for test in tests),
-                stdout=subprocess.PIPE,
-                text=True,
-                check=True,
-            ).stdout.splitlines()
+            lines = "".join(json.dumps(test) + "\n" for test in tests)
+            output = subprocess.check_output(driving, input=lines, text=True)
         finally:
             web.kill()
-    assert len(verdicts) == len(cases)
-    assert {
-        name: verdict
-        for name, verdict in zip(expected, verdicts)
-        if (verdict == "passed") != expected[name]
-    } == {}
+    verdicts = dict(zip((case.name for case in cases), output.splitlines()))
+    wrong = [case.name for case in cases if (verdicts[case.name] == "passed") != case.passes]
+    assert not wrong, [f"{name}: {verdicts[name]}" for name in wrong]
