@@ -15,7 +15,7 @@ class Case:
     is_secure: bool = False
     is_exact: bool = True  # how Playwright is to match text
     query: str = ""
-    unlike_playwright: str = ""  # why its verdict is the other one
+    unlike_playwright: str = ""  # why its verdict is the other one, and so is not compared
 
     @property
     def steps(self):
@@ -131,12 +131,41 @@ passes(
     "page_replaces_builtins",
     f'<button onclick="{DONE}">Go</button>{OUT}<script>Map = Set = Promise = setTimeout = getComputedStyle = undefined</script>',
     "click | text=Go\nexpect_text | #out | Done",
+    unlike_playwright="Its evaluate relies on the page's built-in objects.",
 )
 passes(
     "fields_hide_form_properties",
     "<form><input name=id><input name=labels><input name=title><label>Name <input></label></form>",
     "fill | label=Name | a",
     "form\n",
+)
+ENDS_AT_ONCE = "Its test ends with the last step."
+fails(
+    "slow_response_throws",
+    "<button onclick=\"fetch('?delay=1500').then(r => r.json())\">Pay</button>",
+    "click | button\nexpect_visible | button",
+    "SyntaxError",
+    unlike_playwright=ENDS_AT_ONCE,
+)
+fails(
+    "timer_throws",
+    "<button onclick='setTimeout(() => nope(), 900)'>Pay</button>",
+    "click | button\nexpect_visible | button",
+    THROWN,
+    unlike_playwright=ENDS_AT_ONCE,
+)
+passes(
+    "response_never_comes",
+    "Hi<script>fetch('?delay=50000')</script>",
+    "",
+    "No answer yet: http://localhost",
+)
+fails(
+    "crashed_route",
+    "<h2>Unexpected Application Error!</h2><h3>u is undefined</h3>",
+    "",
+    "crashed: u is undefined",
+    unlike_playwright="It knows no error pages.",
 )
 
 # Frames
@@ -223,12 +252,14 @@ passes(
         "mid.html": "<div style=height:400px></div><iframe src=in.html></iframe>",
         "in.html": "<div style=height:300px></div>" + PAY,
     },
+    unlike_playwright="Its click times out in these frames.",
 )
 passes(
     "scaled_frame",
     "<iframe src=OTHER/in.html width=900 height=400 style='transform:scale(.5)'></iframe>",
     "click | text=Pay\nexpect_text | #out | Done",
     files={"in.html": PAY},
+    unlike_playwright="Its click times out in a scaled frame.",
 )
 passes(
     "frameset",
@@ -350,11 +381,51 @@ fails(
     "still visible",
     unlike_playwright="It counts an element of no size as hidden.",
 )
+SEES_ALL = "It counts what is transparent or off the screen as visible."
+TOAST = "Hi<p style=opacity:0>Saved</p>"
+DRAWER = "Hi<nav style='position:fixed;right:0;transform:translateX(100%)'><b>Menu</b></nav>"
+fails("transparent_text", TOAST, "expect_text | | Saved", "Expected", unlike_playwright=SEES_ALL)
+fails(
+    "closed_drawer",
+    DRAWER,
+    "expect_visible | text=Menu",
+    "off the screen",
+    unlike_playwright=SEES_ALL,
+)
 passes(
-    "transparent_match_is_named",
-    "Hi<p style=opacity:0>Saved</p>",
-    "expect_visible | text=Saved",
-    "transparent",
+    "concealed_is_hidden",
+    TOAST + DRAWER,
+    "expect_hidden | p\nexpect_hidden | text=Menu",
+    unlike_playwright=SEES_ALL,
+)
+passes(
+    "revealed_by_scrolling",
+    "<div style=height:2000px>Hi</div><p style=opacity:0>Prices</p>",
+    "expect_text | | Prices",
+)
+passes(
+    "button_shown_on_hover",
+    f'<style>button:not(:hover) {{opacity: 0}}</style><button onclick="{DONE}">Edit</button>{OUT}',
+    "click | text=Edit\nexpect_text | | Done",
+)
+fails(
+    "text_inside_a_word",
+    "unpaid",
+    "expect_text | | paid",
+    'in "unpaid"',
+    unlike_playwright="Any substring matches.",
+)
+fails(
+    "number_inside_a_number",
+    "Items: 10",
+    "expect_text | | Items: 1",
+    "only part",
+    unlike_playwright="Any substring matches.",
+)
+passes(
+    "text_of_adjacent_elements",
+    "<b>Home</b><b>About</b><b>3</b><b>已支付</b>",
+    "expect_text | | About\nexpect_text | | 3\nexpect_text | | 支付",
 )
 fails(
     "error_after_response",
@@ -426,7 +497,7 @@ passes(
 )
 passes(
     "text_in_shadow_root",
-    "<div><template shadowrootmode=open>Hello</template></div>",
+    "<div><template shadowrootmode=open><b>Hello</b></template></div>",
     "",
     '"Hello"',
 )
@@ -511,6 +582,14 @@ passes(
     "<a href=data.csv download onclick='return false'>Get</a>",
     "click | a",
     files=CSV,
+)
+passes(
+    "download_after_response",
+    (BLOB % "late.txt")
+    .replace('"Object', '"fetch(`?delay=1500`).then(() => Object')
+    .replace('click()"', 'click())"'),
+    "click | button",
+    SAVED + "late.txt",
 )
 
 # Tabs
@@ -612,7 +691,12 @@ fails("uncheck_radio", "<input type=radio checked>", "uncheck | input", "cannot 
 BOARD = f"""<p draggable=true ondragstart="event.dataTransfer.setData('text', 'Done')">Card</p><div style=height:%dpx></div>
     <div id=bin ondragover='return false' ondrop="out.textContent = event.dataTransfer.getData('text'); return false">Bin</div>{OUT}"""
 passes("drag_and_drop", BOARD % 100, "drag | text=Card | text=Bin\nexpect_text | #out | Done")
-passes("drag_below_the_fold", BOARD % 2000, "drag | text=Card | #bin\nexpect_text | #out | Done")
+passes(
+    "drag_below_the_fold",
+    BOARD % 2000,
+    "drag | text=Card | #bin\nexpect_text | #out | Done",
+    unlike_playwright="It scrolls before the drag has begun.",
+)
 SLIDER = f"""<p id=card style=touch-action:none>Card</p><div id=bin style=margin-top:200px>Bin</div>{OUT}<script>
     card.onpointerdown = () => {{ let moves = 0; onpointermove = () => moves++;
     onpointerup = (e) => {{ if (moves > 2 && document.elementFromPoint(e.clientX, e.clientY) == bin) {DONE} }} }}</script>"""
@@ -666,7 +750,13 @@ passes(
     "click | #go\nexpect_text | #out | Done",
 )
 passes("field_has_length_limit", "<input maxlength=3>", "fill | input | abcdef", 'now has "abc"')
-fails("bad_date", "<input type=date>", "fill | input | 2 May", "does not take")
+fails(
+    "bad_date",
+    "<input type=date>",
+    "fill | input | 2026-02-30",
+    "does not take",
+    unlike_playwright="It reports no error for a day that does not exist.",
+)
 
 CHOOSER = f"""<button onclick="const i = Object.assign(document.createElement('input'), {{type: 'file', multiple: true}});
     i.onchange = async () => out.textContent = (await Promise.all([...i.files].map((f) => f.text()))).join(); setTimeout(() => i.click(), 50)">Attach</button>{OUT}"""
@@ -694,6 +784,18 @@ fails(
     "<button>Attach</button>",
     "upload | button | up.txt",
     "no file chooser",
+)
+passes(
+    "invalid_form",
+    "<form><input id=q required><button>Send</button></form>",
+    "click | button",
+    "not valid, at #q",
+)
+passes(
+    "field_in_one_pixel",
+    f"<div onmousedown=\"{DONE}\">Pick<input aria-label=Size style='position:relative;left:-100px;width:1px;transform:scale(.01)'></div>{OUT}",
+    "click | label=Size\nexpect_text | | Done",
+    unlike_playwright="It aims only at the element itself.",
 )
 
 # Devices
@@ -726,6 +828,7 @@ passes(
     + TAP,
     "click | button\nexpect_text | #out | Done",
     device="mobile",
+    unlike_playwright="It cannot tap beyond the screen of a phone.",
 )
 passes(
     "taps_in_a_row",
