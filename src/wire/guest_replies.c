@@ -218,7 +218,8 @@ bool reply_decode_read(const json_t *reply, const struct buffer *body, struct re
                                 .offset = json_get_count(reply, "offset", 0),
                                 .line = json_get_count(reply, "line", 1),
                                 .is_binary = json_get_flag(reply, "binary"),
-                                .content = MIN(json_get_count(reply, "content", 0), CONTENT_BINARY),
+                                .content = (enum content_kind)MIN(
+                                    json_get_count(reply, "content", 0), CONTENT_BINARY),
                                 .invalid_line = json_get_count(reply, "invalid_line", 0),
                                 .cell_count = json_get_count(reply, "cells", 0),
                                 .is_last = json_get_flag(reply, "is_last"),
