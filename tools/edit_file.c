@@ -19,6 +19,8 @@ static void on_edited(void *ctx, const struct edit_reply *result, const struct e
     uint64_t count = result->replacements;
     json_set_string(call->structured, "path", result->path);
     json_set_count(call->structured, "replacements", count);
+    if (file_is_notebook(call) && !call_has(call, "encoding") && !result->first_cell)
+        call_note(call, "No cell's source has old_text, so an output or metadata was changed.");
     result_succeed(call, NULL, "Edited %s: %" PRIu64 " %s %s %" PRIu64 ".", result->path, count,
                    count == 1 ? "replacement, at" : "replacements, from",
                    result->first_cell ? "cell" : "line", result->first_cell ?: result->first_line);

@@ -19,8 +19,8 @@ static void on_written(void *ctx, const struct write_reply *result, const struct
     json_set_string(call->structured, "path", result->path);
     json_set_count(call->structured, "size", result->size);
     if (call_flag(call, "append"))
-        result_succeed(call, NULL, "Appended to %s, which now has %" PRIu64 " bytes.", result->path,
-                       result->size);
+        result_succeed(call, NULL, "Appended to %s, which now has %" PRIu64 " bytes.%.600s",
+                       result->path, result->size, result->note);
     else
         result_succeed(call, NULL, "Wrote %" PRIu64 " bytes to %s.%.600s", result->size,
                        result->path, result->note);

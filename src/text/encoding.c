@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "base/utf8.h"
 
 /* UTF-32LE's begins with UTF-16LE's, so it comes first. */
 static const struct bom boms[] = {
@@ -50,6 +51,15 @@ static bool looks_wide(const char *bytes, size_t length)
     return length % 2 == 0 && most >= 2 && most * 50 > units && (is_utf32 || most * 5 >= nuls * 3);
 }
 
+static bool has_many_controls(const char *bytes, size_t length)
+{
+    size_t controls = 0;
+    for (size_t i = 0; i < length; i++)
+        controls +=
+            !bytes[i] || ((unsigned char)bytes[i] < ' ' && !strchr("\t\n\v\f\r\x1a\x1b", bytes[i]));
+    return controls > MAX(length / 20, 1);
+}
+
 enum content_kind content_kind_of(const char *bytes, size_t length)
 {
     length = MIN(length, ENCODING_SAMPLE_SIZE);
@@ -57,14 +67,10 @@ enum content_kind content_kind_of(const char *bytes, size_t length)
         return looks_wide(bytes, length) && !memmem(bytes, length, "\0\0\0\0\0\0\0", 8)
                    ? CONTENT_WIDE
                    : CONTENT_BINARY;
-    size_t controls = 0;
-    for (size_t i = 0; i < length; i++) {
-        if (bytes[i] == '\x1b' && i + 2 < length && bytes[i + 1] == '$' &&
-            strchr("@AB()", bytes[i + 2]))
+    for (size_t i = 0; i + 2 < length; i++)
+        if (bytes[i] == '\x1b' && bytes[i + 1] == '$' && strchr("@AB()", bytes[i + 2]))
             return CONTENT_ISO_2022;
-        controls += (unsigned char)bytes[i] < ' ' && !strchr("\t\n\v\f\r\x1a\x1b", bytes[i]);
-    }
-    return controls * 20 > length ? CONTENT_BINARY : CONTENT_TEXT;
+    return has_many_controls(bytes, length) ? CONTENT_BINARY : CONTENT_TEXT;
 }
 
 bool is_ascii(const char *bytes, size_t length)
@@ -75,11 +81,27 @@ bool is_ascii(const char *bytes, size_t length)
     return all < 0x80;
 }
 
+/* Source code with a stray NUL is still text. A PDF may look like text, but holds byte offsets. */
+int encoding_refuse_binary(const char *path, const char *bytes, size_t length, struct error *err)
+{
+    length = MIN(length, ENCODING_SAMPLE_SIZE);
+    bool is_pdf = length >= 5 && memcmp(bytes, "%PDF-", 5) == 0;
+    if (!is_pdf && (length == 0 || !memchr(bytes, '\0', length) ||
+                    (!has_many_controls(bytes, length) &&
+                     utf8_is_valid(bytes, length - utf8_unfinished(bytes, length)))))
+        return 0;
+    return fail(err, ERR_INVALID_ARGUMENT,
+                "Nothing was changed: %.500s is %s, which a change to its text would damage. "
+                "Change it from run_code, with a library for its format. To append bytes, pass "
+                "encoding base64.",
+                path, is_pdf ? "a PDF" : "a binary file");
+}
+
 int encoding_check_start(const char *path, const char *bytes, size_t length, struct error *err)
 {
     enum content_kind kind = content_kind_of(bytes, length);
     if (kind != CONTENT_WIDE && kind != CONTENT_ISO_2022)
-        return 0;
+        return encoding_refuse_binary(path, bytes, length, err);
     return fail(
         err, ERR_INVALID_ARGUMENT,
         "Nothing was changed: %.500s is not UTF-8, as it has %s, and UTF-8 text would garble "

@@ -37,7 +37,10 @@ enum content_kind content_kind_of(const char *bytes, size_t length);
 
 bool is_ascii(const char *bytes, size_t length);
 
-/* These two refuse to put UTF-8 into a file that is in another encoding: the first for any text,
- * and the second because of the invalid byte at `offset`. The second always fails. */
+/* Fails if the start of the file shows a binary format. */
+int encoding_refuse_binary(const char *path, const char *bytes, size_t length, struct error *err);
+
+/* These two refuse to put UTF-8 into a file that is binary or in another encoding: the first for
+ * any text, and the second because of the invalid byte at `offset`. The second always fails. */
 int encoding_check_start(const char *path, const char *bytes, size_t length, struct error *err);
 int encoding_refuse_byte(const char *path, unsigned char byte, uint64_t offset, struct error *err);

@@ -13,8 +13,8 @@ struct look_alike {
 };
 
 /* Whether `wanted` is in `text`, but for look-alike characters. */
-bool look_alike_find(const char *text, size_t length, const char *wanted, size_t wanted_length,
-                     struct look_alike *out);
+__attribute__((nonnull)) bool look_alike_find(const char *text, size_t length, const char *wanted,
+                                              size_t wanted_length, struct look_alike *out);
 
 /* Whether the two names differ, and only by look-alike characters. */
 bool look_alike_names(const char *found, const char *wanted, struct look_alike *out);

@@ -97,8 +97,12 @@ static void describe_invalid_text(const struct read_reply *reply, const struct b
         append_printable(into, bytes + from, to - from);
         buffer_puts(into, "\"");
     }
-    buffer_puts(into, ". Pass its encoding, such as cp1252 (Windows, western Europe) or shift_jis, "
-                      "or utf8 to see it with U+FFFD for such bytes.");
+    buffer_puts(into, has_magic(reply, page, "\xef\xbb\xbf")
+                          ? ". It starts with the byte-order mark of UTF-8, so it mixes encodings. "
+                            "Repair it from run_code, or pass encoding"
+                          : ". Pass its encoding, such as cp1252 (Windows, western Europe) or "
+                            "shift_jis, or");
+    buffer_puts(into, " utf8 to see it with U+FFFD for such bytes.");
 }
 
 void binary_file_describe(const struct read_reply *reply, const struct buffer *page,

@@ -1,5 +1,6 @@
 #include "guest/fs/append.h"
 
+#include "base/text.h"
 #include "base/utf8.h"
 #include "guest/fs/files.h"
 #include "os/fd.h"
@@ -52,6 +53,25 @@ static int check_utf8(int fd, const char *path, off_t size, struct error *err)
                : check_range(fd, path, size - half, size, size, err);
 }
 
+/* A notebook that is being written in pieces does not yet end with its outermost brace. */
+static int refuse_notebook(int fd, const char *path, off_t size, struct error *err)
+{
+    char end[4] = "";
+    if (!streq(strrchr(path, '.') ?: "", ".ipynb") || pread(fd, end, 3, MAX(size, 3) - 3) != 3 ||
+        !strstr(end, "\n}"))
+        return 0;
+    return fail(err, ERR_INVALID_ARGUMENT,
+                "Nothing was changed: text after the JSON of %.500s would damage the notebook. "
+                "Change a cell with edit_file, or add one with nbformat from run_code.",
+                path);
+}
+
+static bool has_bare_lf(const char *text, size_t length)
+{
+    const char *newline = length ? memchr(text, '\n', length) : NULL;
+    return newline && (newline == text || newline[-1] != '\r');
+}
+
 /* Returns the new size. A failed append is undone. */
 static off_t append(int fd, const struct stat *old, const struct buffer *content, bool executable)
 {
@@ -82,6 +102,8 @@ int files_append(struct request *request, const char *path, struct error *err)
     bool is_utf8 = is_text && is_unchanged(&old, &checked);
     bool must_check = is_text && !is_utf8 && !is_ascii(content->data, content->length);
     if (encoding_check_start(path, start, length, err) < 0 ||
+        (is_text && content->length > strspn(buffer_text(content), " \r\n") &&
+         refuse_notebook(fd, path, old.st_size, err) < 0) ||
         (must_check && check_utf8(fd, path, old.st_size, err) < 0))
         return -1;
 
@@ -90,6 +112,10 @@ int files_append(struct request *request, const char *path, struct error *err)
         return files_fail(err, "append to", path);
     if (is_utf8 || must_check)
         fstat(fd, &checked);
-    request_reply(request, files_describe(path, size), NULL);
+    json_t *reply = files_describe(path, size);
+    if (memchr(start, '\n', length) && !has_bare_lf(start, length) &&
+        has_bare_lf(content->data, content->length))
+        json_set_string(reply, "note", " Its first lines end in CRLF, and the new ones in LF.");
+    request_reply(request, reply, NULL);
     return 0;
 }

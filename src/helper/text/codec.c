@@ -22,6 +22,7 @@ static const struct alias {
     { "UTF16BE", "UTF-16BE", false },   { "UTF32", "UTF-32LE", true },
     { "UTF32LE", "UTF-32LE", false },   { "UTF32BE", "UTF-32BE", false },
     { "MACROMAN", "MACINTOSH", false }, { "SHIFTJIS", "SHIFT_JIS", false },
+    { "SJIS", "SHIFT_JIS", false },
 };
 
 static bool try_name(struct codec *codec, const char *name)
@@ -85,17 +86,7 @@ int codec_follow_bom(struct codec *codec, const struct bom *bom, struct error *e
     return 0;
 }
 
-size_t codec_unit(const struct codec *codec)
-{
-    auto_buffer struct buffer newline = { 0 };
-    codec_convert(codec->encoder, "\n", 1, &newline); /* any header comes with the first */
-    buffer_truncate(&newline, 0);
-    codec_convert(codec->encoder, "\n", 1, &newline);
-    iconv(codec->encoder, NULL, NULL, NULL, NULL);
-    return MAX(newline.length, 1);
-}
-
-size_t codec_convert(iconv_t converter, const char *bytes, size_t length, struct buffer *into)
+static size_t convert(iconv_t converter, const char *bytes, size_t length, struct buffer *into)
 {
     char *in = (char *)bytes;
     for (size_t left = length; left > 0;) {
@@ -110,6 +101,16 @@ size_t codec_convert(iconv_t converter, const char *bytes, size_t length, struct
     return length;
 }
 
+size_t codec_unit(const struct codec *codec)
+{
+    auto_buffer struct buffer newline = { 0 };
+    convert(codec->encoder, "\n", 1, &newline); /* any header comes with the first */
+    buffer_truncate(&newline, 0);
+    convert(codec->encoder, "\n", 1, &newline);
+    iconv(codec->encoder, NULL, NULL, NULL, NULL);
+    return MAX(newline.length, 1);
+}
+
 void codec_flush(iconv_t converter, struct buffer *into)
 {
     size_t room = MAX_CHARACTER;
@@ -118,10 +119,33 @@ void codec_flush(iconv_t converter, struct buffer *into)
     buffer_commit(into, MAX_CHARACTER - room);
 }
 
+/* glibc follows the standard, in which Shift-JIS has ¥ and ‾ in place of ASCII's \ and ~. Windows,
+ * Python and browsers read those bytes as ASCII, and paths and code depend on that. */
+static void restore_ascii(struct buffer *text, size_t from)
+{
+    size_t length = from;
+    for (size_t at = from; at < text->length; length++) {
+        bool is_yen = starts_with(text->data + at, "¥");
+        bool is_overline = starts_with(text->data + at, "‾");
+        text->data[length] = (char)(is_yen ? '\\' : is_overline ? '~' : text->data[at]);
+        at += is_yen ? strlen("¥") : is_overline ? strlen("‾") : 1;
+    }
+    buffer_truncate(text, length);
+}
+
+size_t codec_decode_part(const struct codec *codec, const char *bytes, size_t length,
+                         struct buffer *into)
+{
+    size_t from = into->length, taken = convert(codec->decoder, bytes, length, into);
+    if (streq(codec->name, "SHIFT_JIS"))
+        restore_ascii(into, from);
+    return taken;
+}
+
 int codec_decode(struct codec *codec, const char *path, const char *bytes, size_t length,
                  bool is_sample, struct buffer *into, struct error *err)
 {
-    size_t taken = codec_convert(codec->decoder, bytes, length, into);
+    size_t taken = codec_decode_part(codec, bytes, length, into);
     bool is_whole = taken == length || (is_sample && errno == EINVAL);
     codec_flush(codec->decoder, into);
     if (is_whole)
@@ -134,11 +158,26 @@ int codec_decode(struct codec *codec, const char *path, const char *bytes, size_
                            : "Pass another encoding: Windows writes cp1252, cp932 or gbk.");
 }
 
+/* iconv writes some characters as similar ones, without an error. Returns the length of the text
+ * before the first of those. */
+static size_t length_kept(struct codec *codec, const char *text, size_t length, const char *encoded,
+                          size_t encoded_length)
+{
+    auto_buffer struct buffer again = { 0 };
+    codec_decode_part(codec, encoded, encoded_length, &again);
+    codec_flush(codec->decoder, &again);
+    size_t kept = 0;
+    while (kept < MIN(length, again.length) && text[kept] == again.data[kept])
+        kept++;
+    return kept - utf8_unfinished(text, kept);
+}
+
 int codec_encode(struct codec *codec, const char *what, const char *text, size_t length,
                  struct buffer *into, struct error *err)
 {
-    size_t taken = codec_convert(codec->encoder, text, length, into);
+    size_t from = into->length, taken = convert(codec->encoder, text, length, into);
     codec_flush(codec->encoder, into);
+    taken = length_kept(codec, text, taken, buffer_text(into) + from, into->length - from);
     if (taken == length)
         return 0;
     uint32_t point;

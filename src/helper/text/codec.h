@@ -24,9 +24,10 @@ int codec_follow_bom(struct codec *codec, const struct bom *bom, struct error *e
 /* The size of its code unit. */
 size_t codec_unit(const struct codec *codec);
 
-/* Appends the converted bytes up to the first that cannot be converted, and returns how many it
+/* Appends the decoded bytes up to the first that cannot be decoded, and returns how many it
  * took. With fewer than `length`, errno is EILSEQ, or EINVAL for an unfinished character. */
-size_t codec_convert(iconv_t converter, const char *bytes, size_t length, struct buffer *into);
+size_t codec_decode_part(const struct codec *codec, const char *bytes, size_t length,
+                         struct buffer *into);
 
 /* Appends what the converter has held back, and resets it. */
 void codec_flush(iconv_t converter, struct buffer *into);

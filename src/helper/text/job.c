@@ -77,13 +77,17 @@ static int decode_all(struct text_file *file, struct buffer *text, struct error 
 static int check_named_encoding(struct text_file *file, struct error *err)
 {
     const struct buffer *bytes = &file->source.pending;
-    if (file->codec.bom || bytes->length == 0 || streq(file->codec.name, "UTF-8"))
+    if (file->codec.bom || bytes->length == 0)
         return 0;
+    if (streq(file->codec.name, "UTF-8"))
+        return encoding_refuse_binary(file->path, bytes->data, bytes->length, err);
     size_t length =
         bytes->length - (file->source.is_at_end ? 0 : utf8_unfinished(bytes->data, bytes->length));
     bool is_wide = codec_unit(&file->codec) > 1;
     if (!is_wide && content_kind_of(bytes->data, length) == CONTENT_WIDE)
         return encoding_check_start(file->path, bytes->data, length, err);
+    if (!is_wide && encoding_refuse_binary(file->path, bytes->data, length, err) < 0)
+        return -1;
     if (!utf8_is_valid(bytes->data, length) || memchr(bytes->data, '\0', length) ||
         (!is_wide && is_ascii(bytes->data, length)))
         return 0;

@@ -42,11 +42,27 @@ static void append_without_images(struct buffer *into, const json_t *lines)
     buffer_end_line(into);
 }
 
+/* Of a line that a progress bar has redrawn, only the last state stays. */
+static void drop_redrawn(struct buffer *text)
+{
+    size_t length = 0, line = 0;
+    for (size_t at = 0; at < text->length; at++) {
+        if (text->data[at] != '\r')
+            text->data[length++] = text->data[at];
+        else if (!strchr("\r\n", text->data[at + 1]))
+            length = line;
+        if (text->data[at] == '\n')
+            line = length;
+    }
+    buffer_truncate(text, length);
+}
+
 /* The cut falls between words, because the server could not mask part of a secret. */
 static void append_shortened(struct buffer *into, const json_t *lines)
 {
     auto_buffer struct buffer text = { 0 };
     append_without_images(&text, lines);
+    drop_redrawn(&text);
     size_t length = MIN(text.length, MAX_OUTPUT);
     while (length > 0 && length < text.length && !strchr(" \t\n", text.data[length]))
         length--;
@@ -230,12 +246,30 @@ static int replace_in_json(const json_t *notebook, const struct buffer *text,
                 change->path);
 }
 
+static bool has_heading(const char *text, size_t length)
+{
+    for (const char *at = text, *end = text + length;
+         (at = memmem(at, (size_t)(end - at), "[cell ", 6)); at++) {
+        const char *after = at + 6 + strspn(at + 6, "0123456789");
+        if ((at == text || at[-1] == '\n') && after > at + 6 && starts_with(after, ": "))
+            return true;
+    }
+    return false;
+}
+
 int notebook_replace(const json_t *notebook, const struct buffer *text,
                      const struct text_change *change, struct text_replaced *out, struct error *err)
 {
     const json_t *cells = json_object_get(notebook, "cells");
     auto_buffer struct buffer numbers = { 0 };
     size_t count = count_in_cells(cells, change, &numbers);
+    if (has_heading(change->old, change->old_length) ? count == 0
+                                                     : has_heading(change->new, change->new_length))
+        return fail(
+            err, ERR_INVALID_ARGUMENT,
+            "Nothing was changed: headings such as [cell 1: code] are not part of %.400s. "
+            "Edit the text of one cell. To add or remove cells, use nbformat from run_code.",
+            change->path);
     if (count == 0)
         return replace_in_json(notebook, text, change, out, err);
     if (count > 1 && !change->replace_all)

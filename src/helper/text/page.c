@@ -39,7 +39,7 @@ static size_t step(struct decoding *decoding, size_t most, struct buffer *into)
     errno = EINVAL;
     for (size_t length = MIN(most, pending->length);
          taken == 0 && errno == EINVAL && length <= pending->length; length++)
-        taken = codec_convert(decoding->codec->decoder, pending->data, length, into);
+        taken = codec_decode_part(decoding->codec, pending->data, length, into);
     decoding->has_replaced = taken == 0;
     if (decoding->has_replaced) {
         buffer_puts(into, "\ufffd");

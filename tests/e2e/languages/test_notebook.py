@@ -108,6 +108,15 @@ CELLS = [
     "%who_ls Point",
     "%history 1-3",
     "%history -n -o 3",
+    "%history -l 2",
+    "%pushd sub\n%cd ..",
+    "lines = !echo a b\nlines.n, lines.fields(1)",
+    "table = {}\ntable['k'] = !echo a\ntable",
+    "!!echo a",
+    "%run other",
+    "%%time\n%%capture\nprint(1)",
+    "%%capture\n%%time\nprint(1)",
+    "handle = display('a', display_id=True); handle.display('b')",
     "Out[1], In[2], Out[3] + 1",
     "7 * 6",
     "Out[max(Out)], len(In) - max(Out)",
@@ -312,6 +321,40 @@ def test_an_exported_notebook_is_valid_and_runs_again(server, scratch):
         exported[i] for i in (1, 2, 4)
     ] and "image/png" in again[3]
     assert notebook.cells[5].outputs[0].data == {"text/plain": "42"}
+
+
+def test_magics_that_jupyter_answers_in_its_page_answer_in_text(server):
+    server.python("def twice(n): return n + n\nopen('m.py', 'w').write('loaded = 1'); {}['key']")
+    for code, shown in [
+        ("%tb", "KeyError: 'key'"),
+        ("%debug", "needs a terminal"),
+        ("%history -g twic", "return n + n"),
+        ("twice??", "return n + n"),
+        ("twi*?", "twice"),
+        ("%load m.py", "loaded = 1"),
+    ]:
+        assert shown in server.python(code).text, code
+    server.python("from IPython import InteractiveShell as S; S.ast_node_interactivity = 'all'")
+    result = server.python("1\nNone\n2;\n3")
+    assert (result["stdout"], result["result"]) == ("1\n", "3")
+
+
+def test_autoreload_leaves_the_driver_alone(server):
+    server.python("%load_ext autoreload\n%autoreload 2\nopen('m.py', 'w').write('v = 1')")
+    server.python("import m, _sandpit.history as own, os")
+    server.python(
+        "open('m.py', 'w').write('v = 22')\nfor each in m, own: os.utime(each.__file__, (4e9, 4e9))"
+    )
+    result = server.python("m.v, len(In)")
+    assert result["result"] == "(22, 5)" and "old code" not in result.text
+
+
+def test_an_export_names_the_cells_that_jupyter_cannot_repeat(server):
+    server.python("input()", stdin="a\n")
+    server.python("1")
+    server.python("1", cwd="/tmp")
+    server.python("!true &")
+    assert "the same way: 1, 3, 4." in server.python("%notebook n.ipynb")["stdout"]
 
 
 def test_without_ipython_the_message_says_so(server):

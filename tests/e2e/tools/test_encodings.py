@@ -14,7 +14,7 @@ WITH_BOM = ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 NAMED = [
     ("cp1252", "cp1252", "Müller", "€ “Zoë”"),
     ("latin-1", "latin-1", "café", "ñ"),
-    ("Shift_JIS", "shift_jis", "表示", "ソ能"),
+    ("Shift_JIS", "shift_jis", "C:\\表示~", "ソ能〜"),
     ("euc_kr", "euc_kr", "한국", "이름"),
     ("gb18030", "gb18030", "中文", "😀"),
     ("ISO-2022-JP", "iso2022_jp", "日本", "語"),
@@ -121,6 +121,27 @@ def test_a_change_that_would_mix_encodings_is_refused(server):
         ),
         (b"a\xed\x40", [{**edit, "new_text": "b", "encoding": "cp932"}], "outside the edit"),
         (b"a", [{**edit, "encoding": "base64"}], "takes text"),
+        (
+            b"a",
+            [{**append, "content": each, "encoding": "cp932"} for each in ("¥2", "語−5", "〜")],
+            "cannot hold",
+        ),
+        *[
+            (
+                data,
+                [
+                    {**edit, "new_text": "bc"},
+                    {**append, "content": "c"},
+                    {**append, "encoding": "latin-1"},
+                ],
+                "would damage",
+            )
+            for data in (
+                b"SQLite format 3\0" + bytes(99),
+                b"%PDF-1.4\na",
+                b"PK\3\4\x14\0\xe9" + b"a" * 99,
+            )
+        ],
     ]:
         write_bytes(server, "f", data)
         for change in changes:
@@ -130,6 +151,10 @@ def test_a_change_that_would_mix_encodings_is_refused(server):
     server.call("edit_file", path="f", old_text="a", new_text="b")
     server.call("write_file", path="f", content="c", append=True)
     assert stored(server) == b"b \xe9\nc"
+    write_bytes(server, "f", b"end = '\0'\r\n")
+    server.call("edit_file", path="f", old_text="end", new_text="last")
+    assert "CRLF" in server.call("write_file", path="f", content="c\n", append=True).text
+    assert stored(server) == b"last = '\0'\r\nc\n"
 
 
 def test_an_append_sees_what_other_programs_wrote(server):
@@ -251,7 +276,11 @@ def test_a_binary_file_is_described_and_programs_get_its_bytes(server):
 def notebook_of(*sources, indent=1):
     image = "iVBOR" + "A" * 50_000
     outputs = [
-        {"name": "stdout", "output_type": "stream", "text": ["one\n", f"{TOKEN}\n"]},
+        {
+            "name": "stdout",
+            "output_type": "stream",
+            "text": ["0%\r" * 999, "one\r\n", f"{TOKEN}\n"],
+        },
         {
             "data": {"image/png": image, "text/plain": ["<Figure>"]},
             "metadata": {"ratio": 0.1},
@@ -302,6 +331,10 @@ def test_a_notebook_is_edited_as_it_reads(server, indent):
     assert "in cells 2, 3" in edit("(x)", "(y)").text
     assert edit("(x)", "(y)", replace_all=True)["replacements"] == 2
     assert "no longer a notebook" in edit('"nbformat"', "nbformat").text
+    assert "headings" in edit("[cell 3: code]\ny", "z").text
+    assert "headings" in edit('y = "1"', "y\n[cell 4: code]\nz").text
+    if indent:
+        server.refusal("invalid_argument", "write_file", path="n.ipynb", content="z", append=True)
     assert "U+00A0" in edit('y\xa0= "1"', "").text
     assert edit('"nbformat": 4', '"nbformat": 4 ')["replacements"] == 1
     wanted = notebook_of('x = "\\n"\nx += "é"\nlen(y)', 'y = "1"\nprint(y)', indent=indent)

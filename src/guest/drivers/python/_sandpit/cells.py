@@ -42,11 +42,26 @@ def exit_code_of(request: SystemExit) -> int:
     return 1
 
 
-def display(*values: object, raw: bool = False, **_: object) -> None:
+class DisplayHandle:
+    """What has been shown cannot be replaced, so an update is shown below it."""
+
+    def __init__(self, display_id: object) -> None:
+        self.display_id = os.urandom(16).hex() if display_id is True else display_id
+
+    def display(self, value: object, raw: bool = False, **_: object) -> None:
+        display(value, raw=raw)
+
+    update = display
+
+
+def display(
+    *values: object, raw: bool = False, display_id: object = None, **_: object
+) -> DisplayHandle | None:
     """Shows each value: figures and images as images, and anything else as text."""
     with control.LibraryImports():
         from _sandpit import display
     display.show_values(values, raw)
+    return DisplayHandle(display_id) if display_id else None
 
 
 def describe(value: object) -> str | None:
@@ -62,6 +77,16 @@ def describe(value: object) -> str | None:
 def ends_with_semicolon(lines: list[str], last: Any) -> bool:
     rest: bytes = lines[last.end_lineno - 1].encode()[last.end_col_offset :]
     return rest.lstrip().startswith(b";")
+
+
+def shows_every_value() -> bool:
+    module = sys.modules.get("IPython.core.interactiveshell")
+    return getattr(getattr(module, "InteractiveShell", None), "ast_node_interactivity", "") == "all"
+
+
+def was_interrupted(error: BaseException) -> bool:
+    """IPython's %%script turns an interrupt into another exception."""
+    return isinstance(error, KeyboardInterrupt) or isinstance(error.__context__, KeyboardInterrupt)
 
 
 def needs_event_loop(code: CodeType) -> bool:
@@ -129,6 +154,12 @@ class Interpreter:
 
             if not validate.may_run(tree, vars(self.main)):
                 raise SystemExit
+        if shows_every_value():
+            with control.LibraryImports():
+                from _sandpit import magic_syntax
+            for each in tree.body[:-1]:
+                if isinstance(each, _ast.Expr) and not ends_with_semicolon(lines, each):
+                    magic_syntax.show_value(each)
         last = tree.body[-1] if tree.body else None
         shown = isinstance(last, _ast.Expr) and not ends_with_semicolon(lines, last)
         shown &= not streams.ON_TERMINAL  # a debugger needs the cell as one code object
@@ -213,9 +244,7 @@ class Interpreter:
         except BaseException as raised:
             signal.signal(signal.SIGINT, ignore_signal)  # an interrupt may have cut `finally` short
             code, error = 1, raised
-            tags = [
-                "skip-execution" if isinstance(error, KeyboardInterrupt) else "raises-exception"
-            ]
+            tags = ["skip-execution" if was_interrupted(error) else "raises-exception"]
 
         if os.getpid() != self.pid:  # the cell forked, and its child has reached the end
             if error is not None:

@@ -199,7 +199,7 @@ def finish_cell(interrupted: bool) -> None:
         stem = ""
 
 
-def replace(owner: object, name: str, action: Callable[..., None]) -> None:
+def replace(owner: object, name: str, action: Callable[..., object]) -> None:
     setattr(owner, name, functools.wraps(getattr(owner, name))(action))
 
 

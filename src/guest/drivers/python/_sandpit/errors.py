@@ -17,6 +17,8 @@ SHELL_BUILTINS = {"cd", "export", "source", "alias", "unset", "sudo", "apt", "ap
 # Matches a word that is not followed by a Python assignment, call or subscript.
 COMMAND = re.compile(r"([\w./~+-]+)(?:$|\s+(?![-+*/|&]?=|[(\[]))")
 
+last_traceback = ""  # for %tb
+
 
 def hide_driver_frames(report: traceback.TracebackException) -> None:
     pending = [report]
@@ -55,10 +57,12 @@ def looks_like_shell(error: BaseException, cell: str, namespace: dict[str, objec
 
 
 def report(error: BaseException, cell: str, namespace: dict[str, object]) -> None:
+    global last_traceback
     with control.LibraryImports():
         described = traceback.TracebackException.from_exception(error)
         hide_driver_frames(described)
         text = "".join(described.format())
+    last_traceback = "" if history.shows_environment(text) else text
     control.send_text("name", type(error).__name__[:MAX_SUMMARY])
     control.send_text("message", str(described)[:MAX_SUMMARY])
     control.send_text("traceback", text)

@@ -23,6 +23,7 @@ MAX_STREAMS = 256 << 10  # of one cell
 MAX_DISPLAYS = 8 << 20  # of one cell
 OVERHEAD = 200  # what keeping anything costs, in bytes
 DROPPED = "# This cell is no longer kept."
+NOT_REPEATABLE = "not-repeatable"
 MAX_RESULTS, MAX_OBJECTS, MAX_ITEMS = 100, 10, 100_000
 
 
@@ -42,6 +43,7 @@ weak_results: dict[int, Any] = {}
 records: dict[int, tuple[list[str], Any]] = {}
 outputs: list[tuple[str, Any]] = []
 stream_room, display_room, input_size, oldest_input = MAX_STREAMS, MAX_DISPLAYS, 0, 1
+is_repeatable = True  # whether Jupyter could run this cell the same way
 ending: list[str] | None = None  # the tags of a cell whose outputs are still to be stored
 
 
@@ -108,8 +110,9 @@ def keep_result(value: object, text: str) -> None:
 
 
 def end(tags: list[str]) -> None:
-    global ending
-    ending = tags
+    global ending, is_repeatable
+    ending = tags if is_repeatable else [*(tags or ["raises-exception"]), NOT_REPEATABLE]
+    is_repeatable = True
 
 
 def append_to_log(data: bytes) -> tuple[int, int, int]:

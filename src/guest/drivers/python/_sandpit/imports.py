@@ -127,13 +127,12 @@ def watch_locking() -> None:
         setattr(fcntl, name, wrapper)
 
 
-def warn_of_changed_modules(source: bytes) -> None:
-    """Call this before a cell. A cell that calls reload() gets no warning."""
+def warn_of_changed_modules(will_reload: bool) -> None:
     changed = {path for path, version in loaded_files.items() if version_of(path) != version}
     for path in changed:  # otherwise a reload would miss an edit within the same second
         if os.path.exists(compiled := cache_from_source(path)) and os.access(compiled, os.W_OK):
             os.remove(compiled)
-    if not changed or b"reload(" in source:
+    if not changed or will_reload:
         return
     loaded_files.update((path, version_of(path)) for path in changed)
     names = [
@@ -221,9 +220,10 @@ def before_cell(source: bytes) -> None:
         with control.LibraryImports():
             from _sandpit import magics
         magics.find_ipython()
-    if "_sandpit.ipython" in sys.modules:
-        sys.modules["_sandpit.ipython"].before_cell(source.decode(errors="replace"))
-    warn_of_changed_modules(source)
+    ipython = sys.modules.get("_sandpit.ipython")
+    warn_of_changed_modules(b"reload(" in source or bool(ipython and ipython.reloads_modules()))
+    if ipython:
+        ipython.before_cell(source.decode(errors="replace"))
 
 
 def collect_ended_children() -> None:

@@ -8,7 +8,7 @@ import sys
 import time
 from types import FrameType
 
-from _sandpit import control, streams
+from _sandpit import cells, control, history, streams
 
 with control.LibraryImports():
     import codecs
@@ -36,6 +36,20 @@ cell_watch: Stopwatch | None = None
 
 class UsageError(Exception):
     __module__ = "builtins"
+
+
+class Lines(list):  # type: ignore[type-arg]
+    """A command's output, with the attributes of IPython's SList."""
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("_") or not find_ipython():
+            raise AttributeError(f"'list' object has no attribute {name!r}")
+        return getattr(sys.modules["IPython.utils.text"].SList(self), name)
+
+
+def show(value: object) -> None:
+    if value is not None:
+        cells.display(value)
 
 
 def duration(seconds: float) -> str:
@@ -125,13 +139,15 @@ def run_program(*argv: str) -> None:
 
 
 def system(command: str, frame: FrameType) -> None:
+    if command.rstrip().endswith("&"):
+        history.is_repeatable = False
     run_program("bash", "-c", expand(command, frame))
 
 
 def output_lines(command: str, frame: FrameType) -> list[str]:
     argv = ["bash", "-c", expand(command, frame)]
     done = subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
-    return done.stdout.decode(errors="replace").splitlines()
+    return Lines(done.stdout.decode(errors="replace").splitlines())
 
 
 def pip(arguments: str, frame: FrameType) -> None:
@@ -193,6 +209,8 @@ def time_repeatedly(text: str, frame: FrameType) -> None:
 def run_script(text: str, frame: FrameType) -> None:
     saved, sys.argv = sys.argv, shlex.split(expand(text, frame))
     try:
+        if not os.path.exists(sys.argv[0]) and os.path.exists(f"{sys.argv[0]}.py"):
+            sys.argv[0] += ".py"
         defined = runpy.run_path(sys.argv[0], run_name="__main__")
     finally:
         sys.argv = saved
@@ -206,6 +224,19 @@ def export_notebook(text: str, frame: FrameType) -> None:
     with control.LibraryImports():
         from _sandpit import notebook
     notebook.export(path)
+
+
+def show_last_traceback(text: str, frame: FrameType) -> None:
+    from _sandpit import errors
+
+    print(errors.last_traceback or "No cell has raised an exception.")
+
+
+def refuse_debugger() -> None:
+    raise UsageError(
+        "%debug needs a terminal. Catch the exception and print what you need, or run pdb on a "
+        "script with background: true and pty: true."
+    )
 
 
 def find_ipython() -> Any:
@@ -255,6 +286,7 @@ LINE_MAGICS: dict[str, Callable[[str, FrameType], object]] = {
     "run": run_script,
     "sx": output_lines,
     "system": system,
+    "tb": show_last_traceback,
     "time": time_statement,
     "timeit": time_repeatedly,
 }
@@ -268,6 +300,8 @@ def line(name: str, text: str) -> object:
         system(f"{name} {text}", frame)
     elif name in WITHOUT_EFFECT:
         control.note(f"%{name} has no effect here.")
+    elif name == "debug":
+        refuse_debugger()
     elif name in OPTIONAL:
         run_optional(name, text)
     else:

@@ -76,3 +76,13 @@ def export(path: str) -> None:
     print(f"Wrote {len(cells)} {'cell' if len(cells) == 1 else 'cells'} to {target}.")
     if lost:
         print(f"The outputs of {lost} of them are no longer kept. Run the notebook to get them.")
+    odd = [
+        str(index)
+        for index, cell in enumerate(cells, 1)
+        if history.NOT_REPEATABLE in cell["metadata"].get("tags", ())
+    ]
+    if odd:
+        print(
+            "These cells used stdin, cwd, env or a background command, so Jupyter will not run "
+            f"them the same way: {', '.join(odd)}."
+        )

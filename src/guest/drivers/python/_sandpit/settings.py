@@ -15,7 +15,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from _sandpit import control
+from _sandpit import control, history
 
 try:
     import ctypes
@@ -82,6 +82,8 @@ def return_to(directory: str) -> None:
 
 def apply_entry(data: bytearray, start: int, end: int, undo: contextlib.ExitStack) -> None:
     view, argument = memoryview(data), data.index(b" ", start) + 1
+    if data.startswith((b"cd ", b"set "), start):
+        history.is_repeatable = False
     if data.startswith(b"cd ", start):
         with contextlib.suppress(OSError):
             undo.callback(return_to, os.getcwd())

@@ -102,6 +102,7 @@ def open_input(path: str | None) -> None:
     global empty_input
     os.dup2(SAVED_NULL, 0)
     if path:
+        history.is_repeatable = False
         with io.FileIO(path) as file:
             os.dup2(file.fileno(), 0)
     elif empty_input.buffer is None or empty_input.closed:  # detached or closed by a cell
