@@ -65,9 +65,10 @@ size_t utf8_valid_length(const char *bytes, size_t length)
 size_t utf8_decode(const char *bytes, size_t length, uint32_t *point)
 {
     size_t size = character_length(bytes, length);
-    *point = size == 0 ? 0xfffd : (unsigned char)bytes[0] & (size == 1 ? 0x7f : 0x7f >> size);
+    uint32_t first = (unsigned char)bytes[0];
+    *point = size == 0 ? 0xfffdU : first & (size == 1 ? 0x7fU : 0x7fU >> size);
     for (size_t i = 1; i < size; i++)
-        *point = *point << 6 | (bytes[i] & 0x3f);
+        *point = *point << 6 | ((uint32_t)bytes[i] & 0x3fU);
     return MAX(size, 1);
 }
 
