@@ -6,7 +6,7 @@ export default [
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
   {
-    files: ["src/browser/**/*.js", "**/*.jsx"],
+    files: ["src/browser/**/*.js", "src/ui/**/*.js", "**/*.jsx"],
     languageOptions: { globals: globals.browser, parserOptions: { ecmaFeatures: { jsx: true } } },
   },
 ];

@@ -16,6 +16,7 @@ from outside import Outside
 from power_cut import disk  # noqa: F401
 from projects import agent, project  # noqa: F401
 from selection import Run
+from terminals import terminal  # noqa: F401
 
 # Most hosts have no account with this id, which is also the case in many containers.
 ORDINARY_UID = 54321

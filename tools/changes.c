@@ -15,11 +15,16 @@
 #define CUT_NOTE "\n[The patch is cut here. Pass paths to see the rest.]\n"
 /* A secret that spans the cut must be seen whole to be masked. */
 #define BEYOND_CUT (16 * KIB)
+#define MAX_SUMMARY 2000
 
 struct changes_call {
     struct call *call;
     enum changes_action action;
     int patch;
+
+    /* For an apply that the user is asked about */
+    struct error refusal;
+    char *digest, *command;
 };
 
 static void add_fields(struct call *call, const struct changes_result *result)
@@ -137,6 +142,7 @@ static void succeed(struct changes_call *state, const struct changes_result *res
 static void on_done(void *ctx, const struct changes_result *result, const struct error *err)
 {
     auto_free struct changes_call *state = ctx;
+    auto_free char *digest = state->digest, *command = state->command;
     struct call *call = state->call;
     add_fields(call, result);
     json_set_flag(call->structured, "applied", !err && state->action != CHANGES_DIFF);
@@ -151,21 +157,97 @@ static void on_done(void *ctx, const struct changes_result *result, const struct
     closep(&state->patch);
 }
 
+static struct changes_request request_for(const struct changes_call *state)
+{
+    const struct call *call = state->call;
+    return (struct changes_request){ .action = state->action,
+                                     .paths = json_object_get(call->args, "paths"),
+                                     .branch = call_string(call, "branch"),
+                                     .digest = call_string(call, "digest"),
+                                     .output = state->patch,
+                                     .format = PATCH_FOR_REVIEW,
+                                     .output_limit = call_budget(call, 0) + BEYOND_CUT };
+}
+
+/* Asking. A refused apply leads to a diff, the user is shown that, and its digest is applied. */
+
+static void on_answered(void *ctx, enum answer answer)
+{
+    struct changes_call *state = ctx;
+    struct changes_request request = request_for(state);
+    if (answer == ANSWER_YES) {
+        request.digest = state->digest;
+        request.is_approved = true;
+        call_note(state->call, "The user agreed to the apply.");
+        api_changes(call_operation(state->call), &request, on_done, state);
+        return;
+    }
+    struct error err;
+    error_set(&err, ERR_DENIED, "Nothing was applied: the user %s. They can apply it later with:",
+              answer == ANSWER_NO ? "declined" : "did not answer");
+    on_done(state, &(struct changes_result){ .command = state->command }, &err);
+}
+
+static char *summarize(const struct call *call, const struct changes_result *result)
+{
+    struct buffer text = { 0 };
+    changes_summarize(&text, &result->report);
+    buffer_puts(&text, " in ");
+    append_printable_line(&text, result->host_path);
+    if (call_has(call, "branch")) {
+        buffer_puts(&text, ", with the sandbox's commits, as the new branch ");
+        append_printable_line(&text, call_string(call, "branch"));
+    }
+    buffer_puts(&text, "\n");
+    changes_list(&text, &result->report, MAX_SUMMARY);
+    return text.data;
+}
+
+static void on_summarized(void *ctx, const struct changes_result *result, const struct error *err)
+{
+    static const struct error moved_on = {
+        ERR_CONFLICT, "Nothing was applied, as the changes are no longer those of that digest. Run "
+                      "a diff again."
+    };
+    struct changes_call *state = ctx;
+    const char *digest = result->report.digest ?: "";
+    if (err || (result->report.changes.total == 0 && !call_has(state->call, "branch"))) {
+        state->action = CHANGES_DIFF;
+        on_done(state, result, err);
+    } else if (!streq(call_string(state->call, "digest") ?: digest, digest)) {
+        on_done(state, result, &moved_on);
+    } else if (!result->may_ask) {
+        on_done(state, &(struct changes_result){ .command = state->command }, &state->refusal);
+    } else {
+        auto_free char *summary = summarize(state->call, result);
+        state->digest = xstrdup(digest);
+        question_ask_to_apply(call_operation(state->call), summary, on_answered, state);
+    }
+}
+
+static void on_first_result(void *ctx, const struct changes_result *result, const struct error *err)
+{
+    struct changes_call *state = ctx;
+    if (!err || !result->may_ask) {
+        on_done(state, result, err);
+        return;
+    }
+    state->refusal = *err;
+    state->command = xstrdup(result->command);
+    api_changes(call_operation(state->call),
+                &(struct changes_request){ .action = CHANGES_DIFF,
+                                           .paths = json_object_get(state->call->args, "paths") },
+                on_summarized, state);
+}
+
 void tool_changes(struct call *call)
 {
     struct changes_call *state = xmalloc(sizeof *state);
-    *state = (struct changes_call){ call, CHANGES_DIFF, memfd_create("patch", MFD_CLOEXEC) };
+    *state = (struct changes_call){ .call = call, .patch = memfd_create("patch", MFD_CLOEXEC) };
     if (call_string_is(call, "action", "apply"))
         state->action = CHANGES_APPLY;
     else if (call_string_is(call, "action", "pull"))
         state->action = CHANGES_PULL;
-    api_changes(call_operation(call),
-                &(struct changes_request){ .action = state->action,
-                                           .paths = json_object_get(call->args, "paths"),
-                                           .branch = call_string(call, "branch"),
-                                           .digest = call_string(call, "digest"),
-                                           .output = state->patch,
-                                           .format = PATCH_FOR_REVIEW,
-                                           .output_limit = call_budget(call, 0) + BEYOND_CUT },
-                on_done, state);
+    struct changes_request request = request_for(state);
+    api_changes(call_operation(call), &request, on_first_result, state);
 }

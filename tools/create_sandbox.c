@@ -98,6 +98,7 @@ void tool_create_sandbox(struct call *call)
         .from_snapshot = call_string(call, "from_snapshot"),
         .project = call_string(call, "project"),
         .env = json_object_get(call->args, "env"),
+        .labels = json_object_get(call->args, "labels"),
         .mounts = mounts,
         .mount_count = json_array_size(given_mounts),
         .allow_hosts = hosts,

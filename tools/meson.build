@@ -19,3 +19,4 @@ server_sources += files(
 
 subdir('format')
 subdir('resources')
+subdir('user')

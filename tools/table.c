@@ -9,6 +9,7 @@ enum {
     NAMES_SANDBOX = 1 << 0, /* its first line does, so no note has to */
     ONLY_WAITS = 1 << 1,    /* it has no effect unless it is given input to send */
     NEEDS_PROJECTS = 1 << 2,
+    MAY_TAKE_LONG = 1 << 3,
 };
 
 /* In the order of tools/list. */
@@ -19,15 +20,15 @@ static const struct tool {
     unsigned flags;
 } tools[] = {
     { "create_sandbox.json", tool_create_sandbox, OPERATION_CREATE, NAMES_SANDBOX },
-    { "run_code.json", tool_run_code, OPERATION_EXEC, 0 },
-    { "wait_process.json", tool_wait_process, OPERATION_WAIT, ONLY_WAITS },
+    { "run_code.json", tool_run_code, OPERATION_EXEC, MAY_TAKE_LONG },
+    { "wait_process.json", tool_wait_process, OPERATION_WAIT, ONLY_WAITS | MAY_TAKE_LONG },
     { "write_file.json", tool_write_file, OPERATION_FILE, 0 },
     { "edit_file.json", tool_edit_file, OPERATION_FILE, 0 },
     { "read_file.json", tool_read_file, OPERATION_FILE, 0 },
     { "copy_files.json", tool_copy_files, OPERATION_COPY, 0 },
     { "changes.json", tool_changes, OPERATION_CHANGES, NEEDS_PROJECTS },
     { "expose_port.json", tool_expose_port, OPERATION_PORT, 0 },
-    { "browser_test.json", tool_browser_test, OPERATION_BROWSER, 0 },
+    { "browser_test.json", tool_browser_test, OPERATION_BROWSER, MAY_TAKE_LONG },
     { "snapshot.json", tool_snapshot, OPERATION_SNAPSHOT, 0 },
     { "fork.json", tool_fork, OPERATION_SNAPSHOT, NAMES_SANDBOX },
     { "pause.json", tool_pause, OPERATION_PAUSE, NAMES_SANDBOX },
@@ -58,10 +59,13 @@ static void on_started(void *ctx, const struct error *err)
 {
     struct call *call = ctx;
     const struct tool *tool = call->tool->data;
-    if (err)
+    if (err) {
         result_fail(call, err);
-    else
-        tool->run(call);
+        return;
+    }
+    if (tool->flags & MAY_TAKE_LONG)
+        timeline_begin_call(call, call_operation(call), &result_of(call)->timeline);
+    tool->run(call);
 }
 
 /* A call that is refused is an operation too, so that the audit log has it. */

@@ -3,14 +3,14 @@
 #include "api/changes.h"
 
 #include "api/core/operation_private.h"
-#include "os/subprocess.h"
+#include "api/core/user.h"
 #include "sandbox/project.h"
 #include "store/project.h"
 
 struct changes_call {
     struct operation *op;
     struct changes_request request;
-    bool may_apply;
+    bool may_apply, is_granted;
     struct error failure; /* of a helper that died while it wrote to the host */
     api_changes_cb *done;
     void *ctx;
@@ -29,18 +29,12 @@ static void append_flag(struct buffer *command, const char *flag, const char *va
     append_shell_word(command, value);
 }
 
-/* The user's shell may have another PATH and another default state directory than the server. */
 static char *apply_command(const struct changes_call *call, const char *digest)
 {
-    const struct operation *op = call->op;
     const struct changes_request *request = &call->request;
-    auto_free char *self = realpath("/proc/self/exe", NULL), *found = subprocess_find("sandpit");
     struct buffer command = { 0 };
-    append_shell_word(&command, !self || (found && streq(found, self)) ? "sandpit" : self);
-    append_flag(&command, "apply", sandbox_label(op->box));
-    append_flag(&command, "--state-dir", op->manager->store.path);
-    if (!streq(op->client->principal, LOCAL_PRINCIPAL))
-        append_flag(&command, "--principal", op->client->principal);
+    user_begin_command(call->op, "apply", &command);
+    user_add_place_flags(call->op, &command);
     append_flag(&command, "--branch", request->branch);
     append_flag(&command, "--digest", digest);
     for (size_t i = 0; i < json_array_size(request->paths); i++) {
@@ -49,6 +43,19 @@ static char *apply_command(const struct changes_call *call, const char *digest)
         append_shell_word(&command, json_string_value(json_array_get(request->paths, i)) ?: "");
     }
     return command.data;
+}
+
+static void note_user_action(const struct changes_call *call, const struct changes_report *report)
+{
+    auto_buffer struct buffer summary = { 0 };
+    changes_summarize(&summary, report);
+    if (call->request.action == CHANGES_UNDO)
+        user_note_action(call->op->box, "The user took back the last apply.");
+    else if (report->branch)
+        user_note_action(call->op->box, "The user made the branch %s of the changes.",
+                         report->branch);
+    else if (report->changes.total > 0)
+        user_note_action(call->op->box, "The user applied %s to the project.", summary.data);
 }
 
 static void call_back(struct changes_call *call, json_t *written, const struct error *err)
@@ -64,6 +71,9 @@ static void call_back(struct changes_call *call, json_t *written, const struct e
             ? apply_command(call, result.report.digest ?: call->request.digest)
             : NULL;
     result.command = command;
+    result.may_ask = command && call->is_granted && question_can_be_asked(call->op);
+    if (!err && call->request.is_from_user && call->request.action != CHANGES_DIFF)
+        note_user_action(call, &result.report);
     call->done(call->ctx, &result, err);
     free(call);
 }
@@ -131,7 +141,9 @@ static int check_allowed(struct changes_call *call, struct error *err)
                     sandbox_label(call->op->box));
     auto_project_grant struct project_grant grant = { 0 };
     int granted = projects_resolve(manager->options.policy, manager->store.path, path, &grant, err);
-    call->may_apply = call->request.is_from_user || grant.writable;
+    call->is_granted = granted == 0;
+    call->may_apply = call->request.is_from_user || grant.writable ||
+                      (call->request.is_approved && call->is_granted);
     if (call->may_apply || call->request.action == CHANGES_DIFF)
         return 0;
     if (call->request.action == CHANGES_PULL || err->code == ERR_NOT_FOUND)

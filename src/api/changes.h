@@ -16,6 +16,7 @@ struct changes_request {
     json_t *paths;               /* an array of strings, or NULL for all */
     const char *branch, *digest; /* for an apply; each may be NULL */
     bool is_from_user;           /* a person on the host, who needs no permission from the flags */
+    bool is_approved;            /* the client's user has said yes to the changes of `digest` */
 
     /* A file for the patch, or 0. A pull writes the user's side of its conflicts there. */
     int output;
@@ -27,6 +28,7 @@ struct changes_result {
     const char *host_path; /* NULL if the sandbox has no project */
     /* For the user to apply these changes, if the server may not. Otherwise NULL. */
     const char *command;
+    bool may_ask; /* or the user could be asked instead */
     struct changes_report report;
     json_t *encoded; /* the report, for another process to decode; may be NULL */
 };

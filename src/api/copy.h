@@ -13,11 +13,16 @@ struct copy_request {
         OVERWRITE_NONE,
         OVERWRITE_ALL,
     } overwrite;
+    /* A person on the host, who needs no share. As with cp, a destination that is a directory then
+     * gets the copy inside it, under `name`, unless that is NULL. */
+    bool is_from_user;
+    const char *name;
 };
 
 struct copy_result {
     const char *host_path; /* resolved; NULL if there is a `url` */
     struct copy_report report;
+    json_t *encoded;         /* the report, for another process to decode; may be NULL */
     const char *backup_path; /* where the host's replaced files are kept, or NULL */
     uint64_t retention_ms;   /* of the backup, or of a copy in the outbox */
 

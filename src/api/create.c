@@ -16,6 +16,9 @@
 #include "sandbox/project.h"
 #include "sandbox/start.h"
 
+#define MAX_LABELS 64
+#define MAX_LABEL_NAME 128
+
 struct creation {
     struct operation *op;
     bool resumed;
@@ -90,6 +93,18 @@ static int check_image(const char *image, struct error *err)
         return 0;
     return fail(err, ERR_INVALID_ARGUMENT,
                 "'%.100s' is not a valid image name. Send one like python:3.13.", image);
+}
+
+static int check_labels(json_t *labels, struct error *err)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (labels, name, value)
+        if (!*name || strlen(name) > MAX_LABEL_NAME || json_object_size(labels) > MAX_LABELS)
+            return fail(err, ERR_INVALID_ARGUMENT,
+                        "labels takes up to %d members, each with a name of 1 to %d bytes.",
+                        MAX_LABELS, MAX_LABEL_NAME);
+    return 0;
 }
 
 static int check_limits(const struct manager_options *options, const struct create_request *request,
@@ -219,6 +234,7 @@ static struct sandbox *create(struct creation *creation, const struct create_req
     const struct manager *manager = creation->op->manager;
     auto_metadata struct sandbox_metadata *settings = metadata_new();
     if (check_image(request->image, err) < 0 || guest_env_check(request->env, false, err) < 0 ||
+        check_labels(request->labels, err) < 0 ||
         check_limits(&manager->options, request, err) < 0 ||
         set_mounts(manager, request, settings, err) < 0 ||
         set_allowed_hosts(manager->options.policy, request, settings, err) < 0 ||
@@ -230,6 +246,7 @@ static struct sandbox *create(struct creation *creation, const struct create_req
     metadata_set(&settings->image, request->image);
     metadata_set(&settings->gpu, request->gpu);
     settings->env = json_incref(request->env);
+    settings->labels = json_incref(request->labels);
     settings->idle_timeout_ms = seconds_to_ms(request->idle_timeout_s);
     settings->memory_mb = request->memory_mb;
     settings->disk_mb = request->disk_mb;

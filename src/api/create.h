@@ -15,8 +15,8 @@ struct create_request {
     const char *backend, *image, *gpu;
     const char *repo, *ref; /* to clone into the workspace */
     const char *from_snapshot;
-    const char *project; /* a host directory, or "none" to decline the server's own */
-    json_t *env;         /* an object of strings */
+    const char *project;  /* a host directory, or "none" to decline the server's own */
+    json_t *env, *labels; /* objects of strings */
     size_t mount_count;
     const struct mount_request {
         const char *host_path;

@@ -6,6 +6,7 @@
 #include "sandbox/core/job.h"
 #include "sandbox/core/pause.h"
 #include "sandbox/guest_env.h"
+#include "sandbox/usage/disk_quota.h"
 
 /* One "run" or "wait" request, and the fetch of pictures that may follow it. */
 struct exec {
@@ -75,6 +76,7 @@ static void complete_result(struct exec *exec, const struct buffer *output)
         (op->restarted || reply->variables.not_resumed))
         sandbox_notices(op->box)->has_saved_variables = has_resumed;
     result->limits = &sandbox_spec(op->box)->limits;
+    result->disk_share_mb = disk_quota_share_mb(op->box);
     identify_findings(reply, &result->findings);
     if (!exec->is_streamed) {
         result->may_outlive_call =
@@ -111,6 +113,7 @@ static void on_reply(void *ctx, json_t *reply, const struct buffer *body, const 
     struct exec *exec = ctx;
     struct operation *op = exec->op;
     struct error violation;
+    question_ignore_hosts(op);
     if (err || op->is_cancelled) { /* the guest delivers the output again with its next reply */
         if (exec->starts_job)
             job_abandon(op->box, op->job_id);
@@ -167,6 +170,7 @@ static void send_with_wait(struct exec *exec, struct request_spec *spec,
     spec->note = wait->progress ? on_progress : NULL;
     spec->done = on_reply;
     spec->ctx = exec;
+    question_watch_hosts(op);
     operation_request(op, spec);
 }
 
@@ -263,6 +267,7 @@ void api_feed(struct operation *op, struct bytes input, bool close_input, api_do
 {
     struct feeding *feeding = xmalloc(sizeof *feeding);
     *feeding = (struct feeding){ done, ctx };
+    sandbox_wake(op->box);
     struct buffer body = { 0 };
     buffer_append(&body, input.data, input.length);
     json_t *args = json_pack("{s:s, s:b}", "job", op->job_id, "close_stdin", close_input);
@@ -273,6 +278,8 @@ void api_feed(struct operation *op, struct bytes input, bool close_input, api_do
 
 void api_resize(struct operation *op, uint16_t rows, uint16_t columns)
 {
+    if (!*op->job_id) /* it has not begun */
+        return;
     json_t *args =
         json_pack("{s:s, s:i, s:i}", "job", op->job_id, "rows", rows, "columns", columns);
     sandbox_request(op->box, &(struct request_spec){

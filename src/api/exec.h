@@ -43,6 +43,7 @@ struct exec_result {
     /* Empty for a streamed job, whose caller takes them when it has shown the output. */
     struct network_failures network_failures;
     const struct limits *limits; /* the sandbox's, for reply.limits_hit */
+    uint64_t disk_share_mb;      /* what --quota-disk leaves it, if that is less; otherwise 0 */
     size_t picture_count;
     const struct picture *pictures;
 };

@@ -6,6 +6,7 @@
 #include "sandbox/core/idle.h"
 #include "sandbox/core/stop.h"
 #include "sandbox/start.h"
+#include "sandbox/usage/disk_quota.h"
 
 struct child {
     struct fork *fork;
@@ -83,6 +84,7 @@ static struct sandbox_metadata *inherit_settings(const struct sandbox_metadata *
     settings->disk_mb = parent->disk_mb;
     settings->cpus = parent->cpus;
     settings->env = json_copy(parent->env);
+    settings->labels = json_copy(parent->labels);
     settings->allow_hosts = json_copy(parent->allow_hosts);
     settings->mounts = read_only_mounts(parent->mounts);
     settings->masks_shown = json_copy(parent->masks_shown); /* the model may send one to a child */
@@ -115,6 +117,10 @@ static void on_saved(void *ctx, const struct snapshot_result *saved, const struc
     struct fork *fork = ctx;
     struct error failure;
     err = err ?: fork->op->is_cancelled ? &error_cancelled : NULL;
+    if (!err && disk_quota_require(fork->op->manager, fork->op->client->principal,
+                                   fork->wanted * sandbox_metadata(fork->op->box)->disk_bytes,
+                                   &failure) < 0)
+        err = &failure;
     if (!err) {
         fork->result.parent = sandbox_id(fork->op->box);
         fork->result.checkpoint = saved->checkpoint.outcome;

@@ -1,10 +1,12 @@
 #include "api/lifecycle.h"
 
 #include "api/core/operation_private.h"
+#include "api/core/user.h"
 #include "sandbox/core/idle.h"
 #include "sandbox/core/pause.h"
 #include "sandbox/core/stop.h"
 #include "sandbox/project.h"
+#include "store/removed.h"
 
 #define LIST_TIMEOUT_MS 20000
 
@@ -67,9 +69,12 @@ static void finish_kill(struct killing *killing, const struct error *err)
 {
     struct changes_report unapplied;
     reply_decode_changes(killing->unapplied, &unapplied);
-    struct killed_sandbox result = { killing->result.id, killing->result.retention_ms,
-                                     killing->project, killing->unapplied ? &unapplied : NULL,
-                                     killing->unlisted.code ? &killing->unlisted : NULL };
+    struct killed_sandbox result = { killing->result.id,
+                                     killing->result.retention_ms,
+                                     killing->project,
+                                     killing->unapplied ? &unapplied : NULL,
+                                     killing->unlisted.code ? &killing->unlisted : NULL,
+                                     killing->unapplied };
     killing->done(killing->ctx, err ? NULL : &result, err);
     json_decref(killing->unapplied);
     free(killing->project);
@@ -162,4 +167,45 @@ void api_kill(struct operation *op, bool delete_files, api_kill_cb *done, void *
     *killing = (struct killing){ op, delete_files, .done = done, .ctx = ctx };
     if (!delete_files || !start_listing(killing))
         kill_now(killing, op->spec.sandbox);
+}
+
+/* The user's commands */
+
+struct stopping {
+    struct sandbox_hook stopped;
+    api_done_cb *done;
+    void *ctx;
+};
+
+static void on_stopped_for_user(struct sandbox_hook *hook, struct sandbox *box)
+{
+    auto_free struct stopping *stopping = container_of(hook, struct stopping, stopped);
+    stopping->done(stopping->ctx, NULL);
+}
+
+void api_stop_for_user(struct operation *op, api_done_cb *done, void *ctx)
+{
+    struct sandbox *box = manager_find(op->manager, op->client->principal, op->spec.sandbox);
+    if (!box) {
+        done(ctx, NULL);
+        return;
+    }
+    struct stopping *stopping = xmalloc(sizeof *stopping);
+    *stopping = (struct stopping){ .done = done, .ctx = ctx };
+    sandbox_add_hook(box, HOOK_STOPPED, &stopping->stopped, on_stopped_for_user);
+    if (!sandbox_is_live(box))
+        return;
+    user_note_action(box, "The user stopped this sandbox, which ended its processes.");
+    sandbox_stop_for_user(box);
+}
+
+void api_delete_for_user(struct operation *op, api_kill_cb *done, void *ctx)
+{
+    char id[ID_SIZE];
+    auto_metadata struct sandbox_metadata *metadata = client_peek(op->client, op->spec.sandbox, id);
+    if (metadata && metadata_is_owned_by(metadata, op->client->principal)) {
+        removed_add(&op->manager->store, op->client->principal, id, metadata->name);
+        metadata_add_user_action(metadata, "The user deleted this sandbox, with its files.");
+    }
+    api_kill(op, true, done, ctx);
 }

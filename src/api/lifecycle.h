@@ -1,4 +1,4 @@
-/* Pausing and killing a sandbox. */
+/* Pausing, stopping and killing a sandbox. */
 #pragma once
 
 #include "api/core/operation.h"
@@ -21,8 +21,14 @@ struct killed_sandbox {
     const char *project;
     const struct changes_report *unapplied;
     const struct error *unlisted;
+    json_t *encoded; /* `unapplied`, for another process to decode */
 };
 
 /* Ends the operation's sandbox without starting it, and calls back once no process is left. */
 typedef void api_kill_cb(void *ctx, const struct killed_sandbox *result, const struct error *err);
 void api_kill(struct operation *op, bool delete_files, api_kill_cb *done, void *ctx);
+
+/* The user's two commands, for a sandbox that is named by its id. After a stop, the next call
+ * starts the sandbox again. */
+void api_stop_for_user(struct operation *op, api_done_cb *done, void *ctx);
+void api_delete_for_user(struct operation *op, api_kill_cb *done, void *ctx);

@@ -31,6 +31,7 @@ static struct listed_sandbox describe(const struct client *client, const char *i
                                     .name = metadata->name,
                                     .backend = metadata->backend ?: "",
                                     .project = &metadata->project,
+                                    .labels = metadata->labels,
                                     .state = state,
                                     .is_default = streq(id, client->default_id),
                                     .idle_ms = idle_ms,

@@ -19,6 +19,7 @@ struct listed_sandbox {
     const char *id, *backend;
     const char *name; /* or NULL */
     const struct project_record *project;
+    json_t *labels; /* or NULL */
     enum listed_state {
         LISTED_RUNNING,
         LISTED_PAUSED,

@@ -13,6 +13,7 @@
 #include "os/fd.h"
 #include "sandbox/core/pause.h"
 #include "sandbox/core/stop.h"
+#include "sandbox/usage/disk_quota.h"
 #include "store/project.h"
 
 /* For writing or loading a memory image. The guest gives up sooner. */
@@ -191,8 +192,13 @@ static int begin_unnamed_save(struct snapshot_call *call, struct error *err)
     return 0;
 }
 
+/* A first snapshot may be as large as the sandbox. Later ones store only what has changed. */
 static int begin_save(struct snapshot_call *call, struct error *err)
 {
+    const struct sandbox_metadata *metadata = sandbox_metadata(call->op->box);
+    if (disk_quota_require(call->op->manager, metadata->principal,
+                           metadata->snapshot ? 0 : metadata->disk_bytes, err) < 0)
+        return -1;
     call->name = xstrdup(call->asked ?: sandbox_id(call->op->box));
     return begin_unnamed_save(call, err);
 }

@@ -3,4 +3,5 @@ server_sources += files(
   'audit_db.c',
   'spool.c',
   'sqlite.c',
+  'timeline.c',
 )

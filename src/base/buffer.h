@@ -46,3 +46,10 @@ struct buffer buffer_take(struct buffer *buffer);
 /* Frees the contents and leaves the buffer empty. */
 void buffer_clear(struct buffer *buffer);
 #define auto_buffer __attribute__((cleanup(buffer_clear)))
+
+/* A growable array in a struct buffer. */
+#define array_add(array, item) buffer_append(array, &(item), sizeof(item))
+#define array_count(array, type) ((array)->length / sizeof(type))
+#define array_each(type, item, array)                      \
+    for (__typeof__(type) *(item) = (void *)(array)->data; \
+         (item) && (const char *)(item) < (array)->data + (array)->length; (item)++)

@@ -3,10 +3,13 @@
 #include "base/clock.h"
 #include "base/utf8.h"
 #include "browser/devtools.h"
+#include "net/http.h"
 
 #define MAX_LISTED 15
 /* Less than MAX_LISTED, so that console errors cannot crowd out exceptions. */
 #define MAX_FROM_CONSOLE 10
+/* Less than MAX_LISTED, so that trackers cannot crowd out the requests to the app itself. */
+#define MAX_EXTERNAL 8
 /* The most frames of a stack, arguments of a console call, or members of an object. */
 #define MAX_PARTS 8
 #define MAX_IN_FLIGHT 2000
@@ -219,6 +222,13 @@ static void on_request(struct observations *observed, const char *session, json_
                                       what_request_brings(type)));
 }
 
+bool browser_url_is_external(const char *text)
+{
+    struct http_url url;
+    return http_parse_url(text, &url) && !streq(url.endpoint.host, "localhost") &&
+           !host_is_loopback(url.endpoint.host);
+}
+
 /* With a `key`, the request has failed, and `value` is the status or error. Takes that reference.
  */
 static void end_request(struct observations *observed, json_t *params, const char *key,
@@ -227,11 +237,13 @@ static void end_request(struct observations *observed, json_t *params, const cha
     json_auto_t *detail = value;
     json_t *request = json_object_get(observed->in_flight, request_id(params));
     if (request && key) {
+        bool external = browser_url_is_external(json_get_string(request, "url", ""));
         observed->failures++;
+        observed->external_failures += external;
         add_to_list(observed->failed_requests,
                     json_pack("{s:O, s:O, s:O}", "url", json_object_get(request, "url"), "method",
                               json_object_get(request, "method"), key, detail),
-                    MAX_LISTED);
+                    external ? MAX_EXTERNAL : MAX_LISTED);
     }
     if (json_object_get(request, "brings") &&
         !streq(json_get_string(request, "loader", ""), request_id(params))) /* not a document */

@@ -13,6 +13,7 @@ struct observations {
     json_t *dialogs;         /* {type, message} */
     json_t *popups;          /* URLs */
     size_t exceptions, console_errors, console_lines, failures;
+    size_t external_failures; /* those of `failures` that went to another host */
     json_t *in_flight;        /* by request id: {sent_ms, session, loader, url, method, brings} */
     uint64_t last_arrival_ms; /* of code or data */
 };
@@ -33,3 +34,6 @@ const char *observations_loading(const struct observations *observed);
 
 /* The URLs of the code and data that have not arrived. */
 json_t *observations_list_pending(const struct observations *observed);
+
+/* True if the URL is on another host than the sandbox. */
+bool browser_url_is_external(const char *url);

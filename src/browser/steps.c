@@ -209,6 +209,7 @@ static void collect(struct browser_test *test)
     json_set_count(test->report, "console_errors", observed->console_errors);
     json_set_count(test->report, "console_lines", observed->console_lines);
     json_set_count(test->report, "failures", observed->failures);
+    json_set_count(test->report, "external_failures", observed->external_failures);
 }
 
 static json_t *clipped(const char *text, size_t max_length)

@@ -21,9 +21,9 @@ struct browser_test_spec {
     /* Runs once, from the loop. The report has "steps" [{ok, message}], "errors" [{text, stack,
      * place, uncaught}], "console", "failed_requests", "pending_requests",
      * "dialogs", "popups", "downloads", the counts
-     * "exceptions", "console_errors", "console_lines" and "failures", and "images" [{data,
-     * mimeType}]. It may have "problem" (what went wrong outside any step), "screenshot_note",
-     * "title", "url", "outline" and "fresh" (the page is new). */
+     * "exceptions", "console_errors", "console_lines", "failures" and "external_failures", and
+     * "images" [{data, mimeType}]. It may have "problem" (what went wrong outside any step),
+     * "screenshot_note", "title", "url", "outline" and "fresh" (the page is new). */
     void (*done)(void *ctx, json_t *report, const struct error *err);
     void *ctx;
 };

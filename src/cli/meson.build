@@ -4,4 +4,5 @@ cli_sources += files(
 
 subdir('commands')
 subdir('options')
+subdir('sandbox')
 subdir('term')

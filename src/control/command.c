@@ -1,79 +1,83 @@
-#include "control/command.h"
-
-#include "api/changes.h"
+#include "api/exec.h"
 #include "archive/unpack.h"
-
-struct control_command {
-    const struct verb *verb;
-    json_t *request, *reply;
-    int output;
-    struct client client;
-    struct operation *op;
-    struct error err;
-    struct control_command **running;
-    control_reply_cb *done;
-    void *ctx;
-};
+#include "control/verb.h"
 
 static const struct verb {
-    const char *name, *logged_as;
-    enum changes_action action;
+    const char *name;
+    const char *logged_as; /* NULL for a command about the whole server, which is no operation */
+    enum operation_kind kind;
+    void (*run)(struct control_command *command);
 } verbs[] = {
-    { "diff", "diff", CHANGES_DIFF },
-    { "apply", "apply", CHANGES_APPLY },
-    { "undo", "apply --undo", CHANGES_UNDO },
+    { "diff", "diff", OPERATION_CONTROL, control_verb_changes },
+    { "apply", "apply", OPERATION_CONTROL, control_verb_changes },
+    { "undo", "apply --undo", OPERATION_CONTROL, control_verb_changes },
+    { "cp", "cp", OPERATION_CONTROL, control_verb_copy },
+    { "read", "download", OPERATION_CONTROL, control_verb_read },
+    { "shell", "shell", OPERATION_CONTROL, control_verb_shell },
+    { "allow", "allow", OPERATION_MANAGE, control_verb_allow },
+    { "stop", "stop", OPERATION_MANAGE, control_verb_stop },
+    { "rm", "rm", OPERATION_MANAGE, control_verb_remove },
+    { "status", NULL, OPERATION_LIST, control_verb_status },
 };
 
-/* Notices are for the model, so with no reader they stay for its next call. */
-static void on_concluded(void *ctx, const struct notices *notices)
+static void send_reply(struct control_command *command)
 {
-    auto_free struct control_command *command = ctx;
-    operation_finish(command->op, command->err.code ? &command->err : NULL, 0);
-    operation_free(command->op);
     client_clear(&command->client);
     json_decref(command->request);
     *command->running = NULL;
     command->done(command->ctx, command->reply);
+    free(command);
 }
 
-static void finish(struct control_command *command, const struct error *err)
+/* Notices are for the model, so with no reader they stay for its next call. */
+static void on_concluded(void *ctx, const struct notices *notices)
+{
+    struct control_command *command = ctx;
+    operation_finish(command->op, command->err.code ? &command->err : NULL, 0);
+    operation_free(command->op);
+    send_reply(command);
+}
+
+void control_finish(struct control_command *command, const struct error *err)
 {
     if (err) {
         command->err = *err;
-        json_object_update_new(command->reply, report_of_error(err));
+        json_object_update_new(command->reply, report_of_error(&command->err));
     }
-    operation_conclude(command->op, err, on_concluded, command);
-}
-
-static void on_changes(void *ctx, const struct changes_result *result, const struct error *err)
-{
-    struct control_command *command = ctx;
-    json_object_update(command->reply, result->encoded);
-    json_set_string(command->reply, "host_path", result->host_path ?: "");
-    finish(command, err);
+    if (command->op)
+        operation_conclude(command->op, err, on_concluded, command);
+    else
+        send_reply(command);
 }
 
 static void on_started(void *ctx, const struct error *err)
 {
     struct control_command *command = ctx;
-    const json_t *request = command->request;
-    if (err) {
-        finish(command, err);
-        return;
-    }
-    api_changes(command->op,
-                &(struct changes_request){
-                    .action = command->verb->action,
-                    .paths = json_object_get(request, "paths"),
-                    .branch = json_get_string(request, "branch", NULL),
-                    .digest = json_get_string(request, "digest", NULL),
-                    .is_from_user = true,
-                    .output = MAX(command->output, 0),
-                    .format = json_get_flag(request, "stat") ? PATCH_STAT : PATCH_FOR_GIT },
-                on_changes, command);
+    if (err)
+        control_finish(command, err);
+    else
+        command->verb->run(command);
 }
 
-void control_run(struct manager *manager, json_t *request, int output,
+/* The audit log gets what the user named: a file in the sandbox, or hosts. */
+static struct operation *new_operation(struct control_command *command)
+{
+    const json_t *request = command->request, *host;
+    auto_buffer struct buffer detail = { 0 };
+    size_t i;
+    if (json_get_string(request, "path", NULL))
+        call_detail_append(&detail, "path", json_get_string(request, "path", ""), false);
+    json_array_foreach (json_object_get(request, "hosts"), i, host)
+        call_detail_append(&detail, json_get_flag(request, "undo") ? "undo" : "host",
+                           json_string_value(host) ?: "", false);
+    struct call_description call = { .name = command->verb->logged_as, .detail = detail.data };
+    return operation_new(&command->client, &(struct operation_spec){
+                                               .kind = command->verb->kind,
+                                               .sandbox = json_get_string(request, "sandbox", ""),
+                                               .call = &call });
+}
+
+void control_run(struct manager *manager, json_t *request, int file,
                  struct control_command **running, control_reply_cb *done, void *ctx)
 {
     static const struct error unknown = {
@@ -81,7 +85,7 @@ void control_run(struct manager *manager, json_t *request, int output,
         "The server that runs this sandbox is another version of sandpit, and "
         "lacks this command. Restart it."
     };
-    const char *principal = json_get_string(request, "principal", "");
+    const char *principal = json_get_string(request, "principal", LOCAL_PRINCIPAL);
     const struct verb *verb = NULL;
     for (size_t i = 0; i < ARRAY_LEN(verbs); i++)
         if (streq(verbs[i].name, json_get_string(request, "command", "")))
@@ -95,20 +99,28 @@ void control_run(struct manager *manager, json_t *request, int output,
     *command = (struct control_command){ .verb = verb,
                                          .request = json_incref(request),
                                          .reply = json_object(),
-                                         .output = output,
+                                         .file = file,
                                          .client = { .manager = manager, .principal = principal },
                                          .running = running,
                                          .done = done,
                                          .ctx = ctx };
-    command->op = operation_new(
-        &command->client,
-        &(struct operation_spec){ .kind = OPERATION_CONTROL,
-                                  .sandbox = json_get_string(request, "sandbox", ""),
-                                  .call = &(struct call_description){ .name = verb->logged_as } });
+    if (!verb->logged_as) {
+        verb->run(command);
+        return;
+    }
+    command->op = new_operation(command);
     operation_start(command->op, on_started, command);
+}
+
+void control_update(struct control_command *command, const json_t *message)
+{
+    if (command->op && json_object_get(message, "rows"))
+        api_resize(command->op, (uint16_t)json_get_count(message, "rows", 0),
+                   (uint16_t)json_get_count(message, "columns", 0));
 }
 
 void control_cancel(struct control_command *command)
 {
-    operation_cancel(command->op);
+    if (command->op)
+        operation_cancel(command->op);
 }

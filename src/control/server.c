@@ -7,11 +7,11 @@
 #include "store/control_socket.h"
 #include "wire/helper_control.h"
 
-#define MAX_CONNECTIONS 64
+#define MAX_CONNECTIONS 256
 
 struct connection {
     uv_poll_t poll;
-    int fd, output;
+    int fd, file;
     struct control_command *command;
     LIST_ENTRY(connection) link;
 };
@@ -38,7 +38,7 @@ static void hang_up(struct connection *connection)
 {
     uv_close((uv_handle_t *)&connection->poll, on_closed);
     closep(&connection->fd);
-    closep(&connection->output);
+    closep(&connection->file);
 }
 
 /* One packet always fits in an empty socket. */
@@ -49,17 +49,27 @@ static void on_reply(void *ctx, json_t *reply)
     hang_up(connection);
 }
 
+static void read_update(struct connection *connection)
+{
+    json_auto_t *message = helper_control_receive(connection->fd, NULL);
+    if (message) {
+        control_update(connection->command, message);
+    } else if (errno != EAGAIN) {
+        uv_poll_stop(&connection->poll);
+        control_cancel(connection->command);
+    }
+}
+
 static void on_readable(uv_poll_t *poll, int status, int events)
 {
     struct connection *connection = poll->data;
     if (connection->command) {
-        uv_poll_stop(poll);
-        control_cancel(connection->command);
+        read_update(connection);
         return;
     }
-    json_auto_t *request = helper_control_receive(connection->fd, &connection->output);
+    json_auto_t *request = helper_control_receive(connection->fd, &connection->file);
     if (request)
-        control_run(server.manager, request, connection->output, &connection->command, on_reply,
+        control_run(server.manager, request, connection->file, &connection->command, on_reply,
                     connection);
     else if (errno != EAGAIN)
         hang_up(connection);
@@ -85,7 +95,7 @@ static void on_acceptable(uv_poll_t *poll, int status, int events)
     }
     connection->poll.data = connection;
     connection->fd = take_fd(&fd);
-    connection->output = -1;
+    connection->file = -1;
     uv_unref((uv_handle_t *)&connection->poll);
     uv_poll_start(&connection->poll, UV_READABLE, on_readable);
     LIST_INSERT_HEAD(&server.connections, connection, link);

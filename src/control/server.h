@@ -2,8 +2,9 @@
  * commands of command.h. Only the server's own user, and root, can use it. No sandbox can, as the
  * state directory is never mounted.
  *
- * A connection carries one request and one reply, each a packet of JSON. Closing it early cancels
- * the command. The socket does not keep the loop alive. */
+ * A connection carries one request and one reply, each a packet of JSON. Between them, a shell's
+ * client may send its terminal's size. Closing the connection early cancels the command. The socket
+ * does not keep the loop alive. */
 #pragma once
 
 #include "sandbox/manager.h"

@@ -11,25 +11,65 @@
 #define REFUSAL_BURST_MS (1000 * REFUSAL_COST_MS)
 #define NO_RULE "no rule allows it"
 
-void egress_init(struct egress *egress, const struct egress_owner *owner)
+static void add_granted(struct host_rules *rules, const char *text, bool public_only)
+{
+    struct host_rule rule;
+    if (host_rule_parse(text, &rule, &(struct error){ 0 }) < 0)
+        return;
+    rule.public_only |= public_only;
+    host_rules_append(rules, &rule);
+}
+
+static struct host_rules build_rules(const struct egress_owner *owner)
 {
     const struct host_rules *ceiling = &owner->policy->hosts;
     const json_t *asked = owner->metadata->allow_hosts;
+    struct host_rules rules = { 0 };
     struct error err;
-    *egress = (struct egress){ .owner = *owner, .failures = json_object() };
-    TAILQ_INIT(&egress->half_closed);
     for (size_t i = 0; !asked && i < ceiling->count; i++)
-        host_rules_append(&egress->rules, &ceiling->items[i]);
+        host_rules_append(&rules, &ceiling->items[i]);
     /* Hosts that the operator has withdrawn since the sandbox was created are left out. */
     for (size_t i = 0; i < json_array_size(asked); i++)
-        host_rules_narrow(ceiling, json_string_value(json_array_get(asked, i)) ?: "",
-                          &egress->rules, &err);
+        host_rules_narrow(ceiling, json_string_value(json_array_get(asked, i)) ?: "", &rules, &err);
+
+    const char *text;
+    json_t *value;
+    json_object_foreach (owner->metadata->granted_hosts, text, value)
+        add_granted(&rules, text, !json_is_false(value));
+    /* A sandbox with its own allow_hosts gets only the grants that it asked for itself. */
+    json_t *grants = json_object_get(owner->principal_grants, owner->metadata->principal ?: "");
+    json_object_foreach (grants, text, value)
+        if (!asked || json_object_get(value, owner->id))
+            add_granted(&rules, text, true);
+    return rules;
+}
+
+void egress_init(struct egress *egress, const struct egress_owner *owner)
+{
+    *egress = (struct egress){ .owner = *owner,
+                               .rules = build_rules(owner),
+                               .failures = json_object(),
+                               .blocked = json_object() };
+    TAILQ_INIT(&egress->half_closed);
+    asking_init(&egress->asking, &egress->rules);
+}
+
+bool egress_update_rules(struct egress *egress)
+{
+    json_auto_t *before = host_rules_describe(&egress->rules);
+    host_rules_clear(&egress->rules);
+    egress->rules = build_rules(&egress->owner);
+    asking_review(&egress->asking);
+    json_auto_t *after = host_rules_describe(&egress->rules);
+    return !json_equal(before, after);
 }
 
 void egress_clear(struct egress *egress)
 {
     host_rules_clear(&egress->rules);
+    asking_clear(&egress->asking);
     json_decref(egress->failures);
+    json_decref(egress->blocked);
     json_decref(egress->tally);
     json_decref(egress->local_names);
 }
@@ -94,22 +134,19 @@ void egress_add_failure(struct egress *egress, const char *name,
         json_object_set_new(egress->failures, name, list = json_object());
 
     const json_t *earlier = json_object_get(list, failure->host);
-    if (!earlier && json_object_size(list) > EGRESS_MAX_FAILURES)
+    /* A browser test reports its first failed requests, and a job its latest. */
+    bool is_browser = streq(name, EGRESS_BROWSER);
+    if (!earlier && is_browser && json_object_size(list) >= EGRESS_MAX_BROWSER_FAILURES)
+        return;
+    if (!earlier && !is_browser && json_object_size(list) > EGRESS_MAX_FAILURES)
         json_drop_oldest(list);
     /* A later failure must not hide that something was blocked. */
     if (failure->is_blocked || !json_get_flag(earlier, "blocked"))
         json_object_set_new(list, failure->host,
-                            json_pack("{s:b, s:b, s:o*}", "blocked", failure->is_blocked, "look_up",
+                            json_pack("{s:b, s:b, s:b, s:o*}", "blocked", failure->is_blocked,
+                                      "lacks_rule", failure->lacks_rule, "look_up",
                                       failure->is_dns_query, "why",
                                       failure->why ? json_from_text(failure->why) : NULL));
-}
-
-static void report_failure(struct egress *egress, const struct endpoint *endpoint, bool is_blocked,
-                           const char *why)
-{
-    auto_free char *host = endpoint_as_rule(endpoint);
-    egress->owner.events->failed(
-        egress, &(struct egress_failure){ host, is_blocked, endpoint->port == 0, why });
 }
 
 void egress_note_refused(struct egress *egress, const struct endpoint *endpoint,
@@ -120,8 +157,22 @@ void egress_note_refused(struct egress *egress, const struct endpoint *endpoint,
     json_auto_t *entry = entry_for(egress, endpoint, is_blocked ? "denied" : "failed", rule, route);
     json_set_string(entry, "reason", why->message);
     log_refusal(egress, entry);
+    auto_free char *host = endpoint_as_rule(endpoint);
     if (*endpoint->host)
-        report_failure(egress, endpoint, is_blocked, why->message);
+        egress->owner.events->failed(egress, &(struct egress_failure){
+                                                 .host = host,
+                                                 .is_blocked = is_blocked,
+                                                 .is_dns_query = endpoint->port == 0,
+                                                 .why = why->message,
+                                             });
+}
+
+static void count_blocked(json_t *blocked, const char *host)
+{
+    uint64_t count = json_get_count(blocked, host, 0);
+    if (count == 0 && json_object_size(blocked) >= EGRESS_MAX_BLOCKED)
+        json_drop_oldest(blocked);
+    json_set_count(blocked, host, count + 1);
 }
 
 static int deny(struct egress *egress, const struct endpoint *endpoint, struct error *err)
@@ -141,7 +192,14 @@ static int deny(struct egress *egress, const struct endpoint *endpoint, struct e
     json_auto_t *entry = entry_for(egress, endpoint, "denied", NULL, NULL);
     json_set_string(entry, "reason", is_narrowed ? "not in the sandbox's allow_hosts" : NO_RULE);
     log_refusal(egress, entry);
-    report_failure(egress, endpoint, true, is_narrowed ? err->message : NULL);
+    count_blocked(egress->blocked, host);
+    egress->owner.events->failed(egress, &(struct egress_failure){
+                                             .host = host,
+                                             .is_blocked = true,
+                                             .lacks_rule = true,
+                                             .is_dns_query = endpoint->port == 0,
+                                             .why = is_narrowed ? err->message : NULL,
+                                         });
     return -1;
 }
 

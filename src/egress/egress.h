@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "audit/audit.h"
+#include "egress/asking.h"
 #include "net/host_rules.h"
 #include "net/route.h"
 #include "policy/policy.h"
@@ -16,10 +17,13 @@ struct egress;
 #define EGRESS_BROWSER "browser"
 #define EGRESS_MAX_LISTS 128
 #define EGRESS_MAX_FAILURES 8
+#define EGRESS_MAX_BROWSER_FAILURES 100
+#define EGRESS_MAX_BLOCKED 50
 
 struct egress_failure {
     const char *host; /* as a rule would name it */
     bool is_blocked;  /* by policy, rather than by the network */
+    bool lacks_rule;  /* so `sandpit allow` would help */
     bool is_dns_query;
     const char *why; /* NULL if the reason is only that no rule has the host */
 };
@@ -46,11 +50,15 @@ struct egress {
         struct audit *audit;
         const char *id;
         const struct sandbox_metadata *metadata;
+        /* What people have allowed until the server exits: {PRINCIPAL: {RULE: {SANDBOX: true}}}. */
+        const json_t *principal_grants;
     } owner;
 
     struct host_rules rules;
     bool is_transparent; /* programs that ignore the proxy variables can connect out too */
     json_t *failures;
+    json_t *blocked; /* {HOST: COUNT} for the latest hosts that no rule allowed */
+    struct asking asking;
     json_t *local_names; /* keys: what the guest's /etc/hosts calls the sandbox; may be NULL */
 
     LIST_HEAD(, proxy_conn) connections;
@@ -65,6 +73,10 @@ struct egress {
 
 void egress_init(struct egress *egress, const struct egress_owner *owner);
 void egress_clear(struct egress *egress);
+
+/* Builds the rules again, after a change to the policy, the metadata or the grants. Returns whether
+ * they differ. */
+bool egress_update_rules(struct egress *egress);
 
 /* Whether the guest has said that this name is its own. A name that the operator's policy knows
  * never is, or code could have a secret sent to itself. */
@@ -93,6 +105,7 @@ void egress_on_denied(struct egress *egress, const char *host, uint16_t port, ui
 void egress_add_failure(struct egress *egress, const char *list,
                         const struct egress_failure *failure);
 
-/* Empties a list, and returns what it had, or NULL: {HOST: {"blocked": BOOL, "look_up": BOOL,
- * "why": TEXT}}. If there are more than EGRESS_MAX_FAILURES, others may have been dropped. */
+/* Empties a list, and returns what it had, or NULL: {HOST: {"blocked": BOOL, "lacks_rule": BOOL,
+ * "look_up": BOOL, "why": TEXT}}. If there are more than EGRESS_MAX_FAILURES, others may have been
+ * dropped. */
 json_t *egress_take_failures(struct egress *egress, const char *list);

@@ -253,6 +253,15 @@ void proxy_conn_close_all(struct egress *egress)
         conn_close(LIST_FIRST(&egress->connections), false);
 }
 
+void proxy_conn_close_withdrawn(struct egress *egress)
+{
+    for (struct proxy_conn *conn = LIST_FIRST(&egress->connections), *next; conn; conn = next) {
+        next = LIST_NEXT(conn, link);
+        if (conn->upstream && upstream_conn_is_withdrawn(conn->upstream))
+            conn_close(conn, false);
+    }
+}
+
 /* The session's events */
 
 static void on_connected(void *ctx, const struct route *route, const struct error *err)

@@ -10,3 +10,6 @@ void proxy_conn_accept(struct egress *egress, struct channel *channel, const jso
 
 /* Aborts all of a sandbox's connections, and refuses new ones. */
 void proxy_conn_close_all(struct egress *egress);
+
+/* Closes those that the rules no longer allow. The caller flushes. */
+void proxy_conn_close_withdrawn(struct egress *egress);

@@ -14,7 +14,10 @@ struct upstream_conn {
     struct egress *egress;
     const struct upstream_conn_events *events;
     void *ctx;
+    struct held_conn wanted; /* its endpoint is as code named it */
+    bool is_plain;
     struct permit permit;
+    struct host_rule rule; /* a copy of the permit's, as the sandbox's rules may change */
     struct dial *dial;
 
     int fd;
@@ -94,14 +97,17 @@ static void on_connect_inside(uv_timer_t *timer)
     adopt(conn, ends[0], &(struct route){ 0 });
 }
 
-static struct upstream_conn *conn_new(struct egress *egress, const struct permit *permit,
-                                      const struct upstream_conn_events *events, void *ctx)
+static struct upstream_conn *conn_new(struct egress *egress, const struct endpoint *endpoint,
+                                      bool is_plain, const struct upstream_conn_events *events,
+                                      void *ctx)
 {
     struct upstream_conn *conn = xmalloc(sizeof *conn);
     *conn = (struct upstream_conn){ .egress = egress,
                                     .events = events,
                                     .ctx = ctx,
-                                    .permit = *permit,
+                                    .wanted.endpoint = *endpoint,
+                                    .is_plain = is_plain,
+                                    .permit.endpoint = *endpoint,
                                     .fd = -1,
                                     .open_handles = 1 };
     uv_timer_init(egress->owner.loop, &conn->timer);
@@ -109,7 +115,7 @@ static struct upstream_conn *conn_new(struct egress *egress, const struct permit
     return conn;
 }
 
-static void start_dial(struct upstream_conn *conn, bool loopback_only, bool is_plain)
+static void start_dial(struct upstream_conn *conn, bool loopback_only)
 {
     struct egress *egress = conn->egress;
     const struct permit *permit = &conn->permit;
@@ -121,27 +127,48 @@ static void start_dial(struct upstream_conn *conn, bool loopback_only, bool is_p
                               .named = is_named ? &egress->owner.policy->hosts : &egress->rules,
                               .owner = egress,
                               .loopback_only = loopback_only,
-                              .is_plain = is_plain };
+                              .is_plain = conn->is_plain };
     conn->dial = dial_start(egress->owner.loop, &spec, on_dial_done, conn);
+}
+
+static int dial_if_allowed(struct upstream_conn *conn, struct error *err)
+{
+    if (egress_check(conn->egress, &conn->wanted.endpoint, &conn->permit, err) < 0)
+        return -1;
+    conn->rule = *conn->permit.rule;
+    conn->permit.rule = &conn->rule;
+    start_dial(conn, streq(conn->wanted.endpoint.host, HOST_ALIAS));
+    return 0;
+}
+
+static void check_released(uv_timer_t *timer)
+{
+    struct upstream_conn *conn = timer->data;
+    struct error err;
+    if (dial_if_allowed(conn, &err) < 0)
+        conn->events->connected(conn->ctx, NULL, &err);
+}
+
+static void on_released(struct held_conn *held)
+{
+    uv_timer_start(&container_of(held, struct upstream_conn, wanted)->timer, check_released, 0, 0);
 }
 
 struct upstream_conn *upstream_conn_open(struct egress *egress, const struct endpoint *endpoint,
                                          bool is_plain, const struct upstream_conn_events *events,
                                          void *ctx, struct error *err)
 {
-    struct permit permit = { .endpoint = *endpoint };
+    struct upstream_conn *conn = conn_new(egress, endpoint, is_plain, events, ctx);
     if (egress_is_local_name(egress, endpoint))
-        stpcpy(permit.endpoint.host, "localhost");
-    bool is_inside = inside_has_endpoint(&egress->rules, &permit.endpoint);
-    if (!is_inside && egress_check(egress, endpoint, &permit, err) < 0)
-        return NULL;
-
-    struct upstream_conn *conn = conn_new(egress, &permit, events, ctx);
-    if (is_inside)
+        stpcpy(conn->permit.endpoint.host, "localhost");
+    if (inside_has_endpoint(&egress->rules, &conn->permit.endpoint)) {
         uv_timer_start(&conn->timer, on_connect_inside, 0, 0);
-    else
-        start_dial(conn, streq(endpoint->host, HOST_ALIAS), is_plain);
-    return conn;
+        return conn;
+    }
+    if (asking_hold(&egress->asking, &conn->wanted, on_released) || dial_if_allowed(conn, err) == 0)
+        return conn;
+    upstream_conn_close(conn);
+    return NULL;
 }
 
 struct upstream_conn *upstream_conn_open_redirect(struct egress *egress,
@@ -153,10 +180,18 @@ struct upstream_conn *upstream_conn_open_redirect(struct egress *egress,
         egress_note_refused(egress, endpoint, NULL, NULL, err);
         return NULL;
     }
-    struct permit permit = { .endpoint = *endpoint, .reach = REACH_PUBLIC };
-    struct upstream_conn *conn = conn_new(egress, &permit, events, ctx);
-    start_dial(conn, false, is_plain);
+    struct upstream_conn *conn = conn_new(egress, endpoint, is_plain, events, ctx);
+    conn->permit.reach = REACH_PUBLIC;
+    start_dial(conn, false);
     return conn;
+}
+
+bool upstream_conn_is_withdrawn(const struct upstream_conn *conn)
+{
+    struct permit now;
+    host_rules_permit(&conn->egress->rules, &conn->wanted.endpoint, &now);
+    return conn->permit.rule == &conn->rule &&
+           (now.reach < conn->permit.reach || now.upload_reach < conn->permit.upload_reach);
 }
 
 bool upstream_conn_prefers_zero_copy(const struct upstream_conn *conn)
@@ -225,6 +260,13 @@ void upstream_conn_close(struct upstream_conn *conn)
 {
     if (!conn)
         return;
+    if (conn->wanted.released) {
+        asking_drop(&conn->egress->asking, &conn->wanted);
+        egress_note_refused(
+            conn->egress, &conn->wanted.endpoint, NULL, NULL,
+            &(struct error){ ERR_UNAVAILABLE,
+                             "The connection was abandoned while the user was being asked." });
+    }
     if (conn->dial) {
         dial_cancel(conn->dial);
         egress_note_refused(

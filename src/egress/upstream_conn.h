@@ -15,7 +15,7 @@ struct upstream_conn_events {
     void (*ready)(void *ctx);
 };
 
-/* Returns NULL if the destination is refused. A host that names the sandbox itself, such as
+/* Returns NULL if the destination is refused at once. A host that names the sandbox itself, such as
  * localhost, connects back into it. */
 struct upstream_conn *upstream_conn_open(struct egress *egress, const struct endpoint *endpoint,
                                          bool is_plain, const struct upstream_conn_events *events,
@@ -27,6 +27,9 @@ struct upstream_conn *upstream_conn_open_redirect(struct egress *egress,
                                                   const struct endpoint *endpoint, bool is_plain,
                                                   const struct upstream_conn_events *events,
                                                   void *ctx, struct error *err);
+
+/* Whether the rules allow less than when it was opened. */
+bool upstream_conn_is_withdrawn(const struct upstream_conn *conn);
 
 /* Whether enough has been received that zero-copy is likely to pay for the rest. */
 bool upstream_conn_prefers_zero_copy(const struct upstream_conn *conn);

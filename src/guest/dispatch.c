@@ -30,6 +30,7 @@ static const struct op ops[] = {
     /* setup.c */
     { "setup", op_setup, 0 },
     { "set_env", op_set_env, 0 },
+    { "set_hosts", op_set_hosts, OP_NO_RESUME },
     { "shutdown", op_shutdown, 0 },
     /* exec/ */
     { "run", op_run, 0 },
@@ -52,6 +53,9 @@ static const struct op ops[] = {
     { "rollback", op_rollback, 0 },
     /* system/ */
     { "restore_system", op_restore_system, 0 },
+    /* limits/ */
+    { "measure", op_measure, OP_URGENT | OP_NO_RESUME },
+    { "set_disk_quota", op_set_disk_quota, OP_NO_RESUME },
     /* proc/ */
     { "freeze", op_freeze, 0 },
 };

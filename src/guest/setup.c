@@ -32,7 +32,7 @@ static void apply_settings(const json_t *args)
     /* A VM may have less memory than was asked for, and has then set a lower limit already. */
     uint64_t memory = json_get_count(args, "memory_mb", 0) * MIB;
     guest.limits.memory = MIN(memory, guest.limits.memory ?: memory);
-    guest.limits.disk = json_get_count(args, "disk_mb", 0) * MIB;
+    disk_set_limit(json_get_count(args, "disk_mb", 0) * MIB);
     guest.limits.pids = json_get_count(args, "pids", 0);
     guest.limits.open_files = json_get_count(args, "open_files", 0);
 }
@@ -100,12 +100,28 @@ int op_setup(struct request *request, struct error *err)
     return 0;
 }
 
-int op_set_env(struct request *request, struct error *err)
+static void add_variables(json_t *variables)
 {
-    json_auto_t *variables = json_parse_object(buffer_text(&request->body), request->body.length);
     auto_buffer struct buffer entries = { 0 };
     environment_update(variables, &entries);
     session_pass_on_variables(&entries);
+}
+
+int op_set_env(struct request *request, struct error *err)
+{
+    json_auto_t *variables = json_parse_object(buffer_text(&request->body), request->body.length);
+    add_variables(variables);
+    request_reply(request, json_object(), NULL);
+    return 0;
+}
+
+int op_set_hosts(struct request *request, struct error *err)
+{
+    json_auto_t *body = json_parse_object(buffer_text(&request->body), request->body.length);
+    if (network_update(body, err) < 0)
+        return -1;
+    if (json_object_get(body, "env"))
+        add_variables(json_object_get(body, "env"));
     request_reply(request, json_object(), NULL);
     return 0;
 }

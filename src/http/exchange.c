@@ -3,6 +3,7 @@
 #include "base/json_prescan.h"
 #include "http/errors.h"
 #include "mcp/call.h"
+#include "mcp/dispatch.h"
 #include "mcp/headers.h"
 
 /* Limits per principal. Past MAX_CALLS, only calls that end work are served, up to twice as
@@ -21,6 +22,7 @@
 
 #define EVENT_STREAM "text/event-stream"
 #define SESSION_HEADER "Mcp-Session-Id"
+#define CAN_ELICIT_SUFFIX ".elicit"
 
 /* Freed once the request is gone and the work has ended. */
 struct exchange {
@@ -69,13 +71,16 @@ static void close_if_done(struct exchange *exchange)
 
 /* Responding */
 
-/* A session id only scopes the client's request ids, so no server needs to store it. */
+/* A session id only scopes the client's request ids and says whether it shows forms, so no server
+ * needs to store it. */
 static void add_session_header(struct exchange *exchange)
 {
-    char session[SECRET_SIZE];
+    char secret[SECRET_SIZE];
     if (!exchange->opens_session)
         return;
-    secret_generate(session);
+    secret_generate(secret);
+    auto_free char *session =
+        xasprintf("%s%s", secret, exchange->principal->peer.can_elicit ? CAN_ELICIT_SUFFIX : "");
     httpd_add_header(exchange->request, SESSION_HEADER, session);
 }
 
@@ -111,7 +116,8 @@ static void on_keep_alive(uv_timer_t *timer)
 static void on_notify(struct mcp_sink *sink, json_t *notification)
 {
     struct exchange *exchange = container_of(sink, struct exchange, sink);
-    if (can_send_more(exchange))
+    bool may_drop = streq(json_get_string(notification, "method", ""), MCP_PROGRESS);
+    if (may_drop ? can_send_more(exchange) : exchange->request && exchange->accepts_events)
         send_event(exchange, notification, false);
     json_decref(notification);
 }
@@ -169,18 +175,32 @@ static void choose_scope(struct exchange *exchange)
 static void serve(struct exchange *exchange, const struct mcp_headers *headers, json_t *message)
 {
     struct mcp_peer *peer = &exchange->principal->peer;
-    exchange->id = json_incref(mcp_readable_id(message));
+    exchange->id = mcp_is_response(message) ? NULL : json_incref(mcp_readable_id(message));
     exchange->is_modern = mcp_headers_mean_modern(headers, message);
     exchange->opens_session =
         !exchange->is_modern && streq(json_get_string(message, "method", ""), "initialize");
     choose_scope(exchange);
     peer->takes_batches = !headers->version || streq(headers->version, MCP_VERSION_WITH_BATCHES);
+    peer->can_elicit =
+        exchange->accepts_events &&
+        strstr(httpd_header(exchange->request, SESSION_HEADER) ?: "", CAN_ELICIT_SUFFIX);
     peer->overloaded = exchange->principal->load.requests > MAX_CALLS ||
                        exchange->principal->load.bytes > MAX_BYTES;
     peer->max_calls = MAX_CALLS;
     exchange->is_working = true;
     uv_timer_start(&exchange->keep_alive, on_keep_alive, STREAM_AFTER_MS, KEEP_ALIVE_MS);
     mcp_receive(peer, message, &exchange->sink);
+}
+
+/* While the server drains, a client can still follow, answer or end what is under way. */
+static bool continues_work(const json_t *message)
+{
+    const json_t *params = json_object_get(message, "params");
+    const char *tool = json_get_string(params, "name", "");
+    return json_is_object(message) &&
+           (!json_object_get(message, "id") || mcp_is_response(message) ||
+            streq(tool, "wait_process") || streq(tool, "kill") ||
+            (mcp_is_modern(message) && json_object_get(params, "requestState")));
 }
 
 static void deliver(struct exchange *exchange, json_t *message)
@@ -193,12 +213,13 @@ static void deliver(struct exchange *exchange, json_t *message)
                             : mcp_error(NULL, RPC_PARSE_ERROR,
                                         "Not JSON at byte %d: %s. Send one message, as UTF-8.",
                                         exchange->parse_error.position, exchange->parse_error.text);
-    bool is_notification = json_is_object(message) && !json_object_get(message, "id");
     if (error)
         http_reply_json(request, 400, error);
+    else if (exchange->principal->is_revoked)
+        http_refuse(request, 401, "The token has been removed. Ask this server's operator.");
     else if (json_array_size(message) > MAX_BATCH)
         http_refuse(request, 413, "A batch may have %d messages. Send fewer at a time.", MAX_BATCH);
-    else if (exchange->routes->is_draining && !is_notification)
+    else if (exchange->routes->is_draining && !continues_work(message))
         http_refuse(request, 503,
                     "The server is closing. Try again shortly; sandboxes keep their files.");
     else

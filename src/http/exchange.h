@@ -18,7 +18,7 @@
  * disconnects first, a request of the modern protocol revision is cancelled. A legacy request keeps
  * running, unless it is only waiting for something.
  *
- * Notifications and keep-alives are dropped while earlier output is unsent, so a slow client cannot
+ * Progress and keep-alives are dropped while earlier output is unsent, so a slow client cannot
  * make the queue grow. */
 #pragma once
 

@@ -7,6 +7,7 @@
 #include "http/download.h"
 #include "http/errors.h"
 #include "http/exchange.h"
+#include "mcp/elicitation.h"
 #include "net/listen.h"
 #include "os/fd.h"
 #include "sandbox/usage/metrics.h"
@@ -24,6 +25,23 @@ struct principal *routes_principal(struct routes *routes, const char *name)
     principal->peer = (struct mcp_peer){ .server = routes->server, .client = &principal->client };
     LIST_INSERT_HEAD(&routes->principals, principal, link);
     return principal;
+}
+
+void routes_replace_tokens(struct routes *routes, struct tokens *tokens)
+{
+    tokens_clear(&routes->tokens);
+    routes->tokens = *tokens;
+    routes->manager->principal_count = tokens->principal_count;
+    *tokens = (struct tokens){ 0 };
+
+    struct principal *each;
+    LIST_FOREACH (each, &routes->principals, link) {
+        bool was_revoked = each->is_revoked;
+        each->is_revoked = !tokens_have_principal(&routes->tokens, each->name);
+        if (each->is_revoked && !was_revoked)
+            log_line("%s has no token left; sandboxes stopped: %zu.", each->name,
+                     manager_revoke(routes->manager, each->name));
+    }
 }
 
 void routes_end_request(struct routes *routes)
@@ -64,24 +82,16 @@ static bool is_our_host(const struct routes *routes, const char *host)
     return is_ours;
 }
 
-/* This server has no pages of its own, and pages on exposed ports have a different port. */
-static bool is_cross_origin(const char *origin, const char *authority)
-{
-    const char *scheme_end = strstr(origin, "://");
-    return !scheme_end || strcasecmp(scheme_end + strlen("://"), authority) != 0;
-}
-
 static bool check_host_and_origin(const struct routes *routes, struct httpd_request *request,
                                   struct endpoint *host)
 {
-    const char *authority = httpd_header(request, "Host") ?: "",
-               *origin = httpd_header(request, "Origin");
+    const char *authority = httpd_header(request, "Host") ?: "";
     if (!endpoint_parse(authority, host) || !is_our_host(routes, host->host))
         http_refuse(request, 403,
                     "The server does not answer to the Host '%.200s'. Use its address, or have its "
                     "operator add that name with --http-host.",
                     authority);
-    else if (origin && is_cross_origin(origin, authority))
+    else if (httpd_is_cross_origin(request))
         http_refuse(request, 403, "Web pages may not call this server. Send no Origin header.");
     return !request->status;
 }
@@ -238,6 +248,7 @@ void routes_free(struct routes *routes)
 {
     for (struct principal *each = LIST_FIRST(&routes->principals), *next; each; each = next) {
         next = LIST_NEXT(each, link);
+        elicitation_clear(&each->peer);
         free(each);
     }
     tokens_clear(&routes->tokens);

@@ -26,6 +26,7 @@ struct principal {
     struct mcp_peer peer;
     struct http_load load;
     size_t downloads; /* under way, of its files */
+    bool is_revoked;  /* it has no token any more */
     LIST_ENTRY(principal) link;
     char name[STORE_MAX_NAME + 1];
 };
@@ -52,6 +53,9 @@ void routes_close(struct routes *routes);
 
 /* Adds the principal if it is new. */
 struct principal *routes_principal(struct routes *routes, const char *name);
+
+/* Takes over the tokens, and stops the sandboxes of each principal who has lost their last. */
+void routes_replace_tokens(struct routes *routes, struct tokens *tokens);
 
 /* Takes a request out of `load`. Must not be called from the HTTP server's callbacks. */
 void routes_end_request(struct routes *routes);

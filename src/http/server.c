@@ -216,6 +216,14 @@ const char *httpd_header(const struct httpd_request *request, const char *name)
     return libmhd.lookup_connection_value(request->mhd, MHD_HEADER_KIND, name);
 }
 
+bool httpd_is_cross_origin(const struct httpd_request *request)
+{
+    const char *origin = httpd_header(request, "Origin");
+    const char *scheme_end = origin ? strstr(origin, "://") : NULL;
+    return origin && (!scheme_end || strcasecmp(scheme_end + strlen("://"),
+                                                httpd_header(request, "Host") ?: "") != 0);
+}
+
 uint64_t httpd_body_length(const struct httpd_request *request)
 {
     return strtoull(httpd_header(request, "Content-Length") ?: "0", NULL, 10);

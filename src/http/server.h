@@ -64,6 +64,9 @@ void httpd_close(struct httpd *httpd);
 /* Returns NULL if the request has no such header. */
 const char *httpd_header(const struct httpd_request *request, const char *name);
 
+/* Whether a page of another host or port has sent it, such as one on an exposed port. */
+bool httpd_is_cross_origin(const struct httpd_request *request);
+
 /* The Content-Length, or 0 if there is none. */
 uint64_t httpd_body_length(const struct httpd_request *request);
 

@@ -134,6 +134,15 @@ const char *tokens_find(const struct tokens *tokens, const char *authorization)
     return found;
 }
 
+bool tokens_have_principal(const struct tokens *tokens, const char *principal)
+{
+    const struct token *all = (const struct token *)tokens->entries.data;
+    for (size_t i = 0; i < tokens->entries.length / sizeof *all; i++)
+        if (streq(all[i].principal, principal))
+            return true;
+    return false;
+}
+
 void tokens_clear(struct tokens *tokens)
 {
     buffer_clear(&tokens->entries);

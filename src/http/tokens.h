@@ -1,6 +1,8 @@
 /* Bearer tokens, and the principal that each belongs to. Only their hashes are kept in memory. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/buffer.h"
 
 #define TOKENS_IN_STATE_DIRECTORY "tokens"
@@ -19,5 +21,7 @@ int tokens_make_file(const char *path, const char *principal, struct error *err)
 /* The principal for an Authorization header, or NULL. The time taken reveals nothing about any
  * token. */
 const char *tokens_find(const struct tokens *tokens, const char *authorization);
+
+bool tokens_have_principal(const struct tokens *tokens, const char *principal);
 
 void tokens_clear(struct tokens *tokens);

@@ -12,13 +12,17 @@
 #define MIN_BUDGET 32
 #define CUT_MARK "\n[...]\n"
 
+static json_t *ref_if_usable(json_t *token)
+{
+    return json_is_string(token) || json_is_integer(token) ? json_incref(token) : NULL;
+}
+
 void call_start(const struct call *model, json_t *arguments)
 {
     struct call *call = xmalloc(sizeof *call);
     *call = *model;
     json_incref(call->id);
-    bool usable = json_is_string(model->progress_token) || json_is_integer(model->progress_token);
-    call->progress_token = usable ? json_incref(model->progress_token) : NULL;
+    call->progress_token = ref_if_usable(model->progress_token);
     call->structured = json_object();
     LIST_INSERT_HEAD(&call->peer->calls, call, link);
     bool is_too_many = ++call->peer->call_count > call->peer->max_calls && call->peer->max_calls;
@@ -32,6 +36,15 @@ void call_start(const struct call *model, json_t *arguments)
         error_set(&err, ERR_LIMIT,
                   "Too many calls are under way. Wait for some to finish, or cancel or kill them.");
     call->tool->invoke(call, call->args && is_admitted ? NULL : &err);
+}
+
+void call_move(struct call *call, struct mcp_sink *sink, json_t *id, json_t *progress_token)
+{
+    json_decref(call->id);
+    json_decref(call->progress_token);
+    call->sink = sink;
+    call->id = json_incref(id);
+    call->progress_token = ref_if_usable(progress_token);
 }
 
 static void cancel(struct call *call)

@@ -9,7 +9,8 @@ struct call {
     struct mcp_sink *sink; /* NULL once the client has cancelled */
     const struct mcp_tool *tool;
     json_t *id, *progress_token;
-    bool modern;
+    bool modern, can_elicit;
+    struct elicitation *elicitation; /* its open question, or NULL */
     bool reader_is_gone; /* the call is not cancelled, but its answer cannot be delivered */
 
     json_t *args;
@@ -30,6 +31,9 @@ struct call {
 /* Copies `model`, checks the arguments, and invokes the tool. */
 void call_start(const struct call *model, json_t *arguments);
 void call_cancel_by_id(struct mcp_peer *peer, const json_t *id, const char *scope);
+
+/* Makes another request the one that the call answers. */
+void call_move(struct call *call, struct mcp_sink *sink, json_t *id, json_t *progress_token);
 
 /* The connection that would carry the answers for this sink has closed. */
 void call_note_reader_gone(struct mcp_peer *peer, const struct mcp_sink *sink);

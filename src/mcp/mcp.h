@@ -10,6 +10,7 @@
 #define MCP_MODERN_VERSION "2026-07-28"
 #define MCP_LATEST_LEGACY_VERSION "2025-11-25"
 #define MCP_VERSION_WITH_BATCHES "2025-03-26"
+#define MCP_FIRST_VERSION_WITH_ELICITATION "2025-06-18"
 #define MCP_META_PREFIX "io.modelcontextprotocol/"
 #define MCP_PROGRESS "notifications/progress"
 #define MCP_META_VERSION MCP_META_PREFIX "protocolVersion"
@@ -37,7 +38,8 @@ struct mcp_server {
 
 /* Receives the output for one incoming message. Both functions take the JSON reference. */
 struct mcp_sink {
-    /* May drop a progress notification if the client is not keeping up. */
+    /* Also sends our own requests. May drop a progress notification if the client is not keeping
+     * up. */
     void (*notify)(struct mcp_sink *sink, json_t *notification);
     /* Called exactly once. The response is NULL if none is due. */
     void (*finish)(struct mcp_sink *sink, json_t *response);
@@ -60,21 +62,24 @@ struct mcp_peer {
     const struct mcp_server *server;
     void *client; /* the caller's identity, passed to the tools */
     bool takes_batches;
+    bool can_elicit;  /* for legacy requests, whose client said so in its initialize */
     bool overloaded;  /* set by the transport: only calls that end work are accepted */
     size_t max_calls; /* past this many calls, the peer counts as overloaded; 0 for no limit */
     size_t call_count;
     LIST_HEAD(, call) calls;
+    LIST_HEAD(, elicitation) elicitations;
 
     /* For notifications outside any request. NULL if the transport cannot send those. */
     struct mcp_sink *notify_sink;
     struct resource_notify_state changes;
 };
 
-/* Parses tool arguments that were sent as JSON inside strings. Transports call this right after
- * parsing the message, which for a long message happens off the loop. `message` may be NULL. */
-void mcp_parse_arguments(const struct mcp_server *server, json_t *message);
-
-void mcp_receive(struct mcp_peer *peer, json_t *message, struct mcp_sink *sink);
+struct mcp_request {
+    struct mcp_peer *peer;
+    struct mcp_sink *sink;
+    json_t *id, *params, *meta;
+    bool modern;
+};
 
 enum rpc_code {
     RPC_PARSE_ERROR = -32700,
@@ -104,6 +109,7 @@ json_t *mcp_server_info(void);
 /* Helpers for inspecting an incoming message. */
 bool mcp_string_is(const json_t *value, const char *text);
 bool mcp_is_modern(const json_t *message);
+bool mcp_is_response(const json_t *message);
 bool mcp_knows_legacy(const char *version);
 json_t *mcp_readable_id(const json_t *message);
 json_t *mcp_refuse_version(json_t *id, const char *version);

@@ -1,5 +1,7 @@
 server_sources += files(
   'call.c',
+  'dispatch.c',
+  'elicitation.c',
   'headers.c',
   'mcp.c',
   'methods.c',

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "mcp/call.h"
+#include "mcp/elicitation.h"
 #include "mcp/prompts.h"
 #include "mcp/resource_notify.h"
 #include "mcp/schema.h"
@@ -35,6 +36,9 @@ static void on_initialize(const struct mcp_request *request)
     const char *asked = json_get_string(request->params, "protocolVersion", "");
     const char *version = mcp_knows_legacy(asked) ? asked : MCP_LATEST_LEGACY_VERSION;
     request->peer->takes_batches = streq(version, MCP_VERSION_WITH_BATCHES);
+    request->peer->can_elicit =
+        strcmp(version, MCP_FIRST_VERSION_WITH_ELICITATION) >= 0 &&
+        elicitation_is_declared(json_object_get(request->params, "capabilities"));
 
     json_t *result = server_description(request->peer);
     json_set_string(result, "protocolVersion", version);
@@ -78,12 +82,17 @@ static json_t *refuse_tool_name(const struct mcp_request *request)
 static void start_call(const struct mcp_request *request, const struct mcp_tool *tool,
                        json_t *arguments)
 {
+    const json_t *capabilities =
+        json_object_get(request->meta, MCP_META_PREFIX "clientCapabilities");
+    bool can_elicit =
+        request->modern ? elicitation_is_declared(capabilities) : request->peer->can_elicit;
     call_start(&(struct call){ .peer = request->peer,
                                .sink = request->sink,
                                .tool = tool,
                                .id = request->id,
                                .progress_token = json_object_get(request->meta, "progressToken"),
-                               .modern = request->modern },
+                               .modern = request->modern,
+                               .can_elicit = can_elicit },
                arguments);
 }
 
@@ -104,6 +113,8 @@ static void on_call_tool(const struct mcp_request *request)
         request->sink->finish(request->sink, refuse_tool_name(request));
     else if (arguments && !json_is_null(arguments) && !json_is_object(arguments))
         refuse_params(request, "The arguments must be a JSON object.");
+    else if (request->modern && json_object_get(request->params, "requestState"))
+        elicitation_on_repeat(request, tool);
     else
         start_call(request, tool, arguments);
 }

@@ -3,13 +3,6 @@
 
 #include "mcp/mcp.h"
 
-struct mcp_request {
-    struct mcp_peer *peer;
-    struct mcp_sink *sink;
-    json_t *id, *params, *meta;
-    bool modern;
-};
-
 /* Fills in `meta`, and answers the request through its sink, now or later. */
 void methods_serve(struct mcp_request *request, const json_t *name);
 

@@ -2,6 +2,7 @@
 
 #include "base/json_prescan.h"
 #include "base/text.h"
+#include "mcp/dispatch.h"
 #include "mcp/resource_notify.h"
 #include "os/fd.h"
 #include "os/fd_reader.h"

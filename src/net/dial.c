@@ -60,10 +60,11 @@ int dial_check_address(const struct dial_spec *spec, const struct sockaddr *addr
          permit.upload_reach == REACH_ANY))
         return 0;
     auto_free char *rule = endpoint_as_rule(&spec->endpoint);
-    return fail(err, ERR_DENIED,
-                "%s has a private address, or one of this machine's, which no wildcard covers. The "
-                "operator can allow it with --allow-host %s.",
-                spec->endpoint.host, rule);
+    return fail(
+        err, ERR_DENIED,
+        "%s has a private address, or one of this machine's, which must be allowed by name. The "
+        "operator can allow it with --allow-host %s.",
+        spec->endpoint.host, rule);
 }
 
 static void on_timer_closed(uv_handle_t *handle)

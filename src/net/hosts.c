@@ -304,3 +304,16 @@ bool address_is_public(const struct in6_addr *address)
     return in_any(address, routed, ARRAY_LEN(routed)) &&
            !in_any(address, reserved, ARRAY_LEN(reserved));
 }
+
+bool host_may_be_offered(const char *host)
+{
+    static const char *const local_domains[] = { "localhost", "local", "localdomain", "internal",
+                                                 "lan",       "home",  "corp",        "arpa" };
+    struct in6_addr address;
+    if (parse_address(host, &address))
+        return address_is_public(&address);
+    for (size_t i = 0; i < ARRAY_LEN(local_domains); i++)
+        if (is_below(host, local_domains[i]))
+            return false;
+    return strchr(host, '.');
+}

@@ -68,6 +68,10 @@ void endpoint_unalias(struct endpoint *endpoint);
 /* Compares hosts, treating localhost, 127.0.0.1 and ::1 as equal. */
 bool hosts_are_same(const char *one, const char *other);
 
+/* Whether a person may be offered this host, which code chose. Private addresses and the names of
+ * local networks are not. A name is not resolved, since the query would itself leak it. */
+bool host_may_be_offered(const char *host);
+
 bool host_is_address(const char *host);
 bool host_is_loopback(const char *host); /* true only for addresses, not names */
 struct endpoint endpoint_of(const struct sockaddr *address);

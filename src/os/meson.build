@@ -1,5 +1,6 @@
 common_sources += files(
   'confine.c',
+  'du.c',
   'embedded.c',
   'fd.c',
   'fd_reader.c',

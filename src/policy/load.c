@@ -138,6 +138,7 @@ int policy_load(struct policy *policy, const struct policy_flags *flags, bool fo
     if (load_git_hosts(policy, flags->git_hosts, err) < 0 ||
         host_rules_read(&policy->hosts, flags->hosts, err) < 0)
         return -1;
+    policy->named_host_count = policy->hosts.count;
     if (for_use)
         load_registries(policy, flags);
     for (size_t i = 0; for_use && i < policy->secret_count; i++)

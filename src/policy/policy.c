@@ -23,6 +23,18 @@ void policy_clear(struct policy *policy)
     json_decref(policy->mounts);
 }
 
+void policy_replace_hosts(struct policy *policy, const struct host_rules *named)
+{
+    struct host_rules all = { 0 };
+    for (size_t i = 0; i < named->count; i++)
+        host_rules_append(&all, &named->items[i]);
+    for (size_t i = policy->named_host_count; i < policy->hosts.count; i++)
+        host_rules_append(&all, &policy->hosts.items[i]);
+    host_rules_clear(&policy->hosts);
+    policy->hosts = all;
+    policy->named_host_count = named->count;
+}
+
 int policy_check_git_host(const struct policy *policy, const struct endpoint *endpoint,
                           struct permit *permit, struct error *err)
 {

@@ -18,6 +18,7 @@ struct share {
 
 struct policy {
     struct host_rules hosts;     /* reachable from sandboxes, including registries */
+    size_t named_host_count;     /* the first of those, which --allow-host gave */
     struct host_rules git_hosts; /* additional hosts that `repo` may clone from */
     struct secret *secrets;
     struct share *shares, *projects;
@@ -33,6 +34,9 @@ struct policy {
 };
 
 void policy_clear(struct policy *policy);
+
+/* Replaces the rules of --allow-host, and keeps the registries'. */
+void policy_replace_hosts(struct policy *policy, const struct host_rules *named);
 
 /* Fails with ERR_DENIED unless `repo` may clone from the endpoint. */
 int policy_check_git_host(const struct policy *policy, const struct endpoint *endpoint,

@@ -3,6 +3,7 @@
 #include "sandbox/project.h"
 #include "sandbox/start.h"
 #include "store/last_default.h"
+#include "store/removed.h"
 
 #define MAX_USED_IDS 256
 #define MAX_IDS_LISTED 8
@@ -46,11 +47,21 @@ struct sandbox *client_create(struct client *client, struct sandbox_metadata *se
     return note_used(client, manager_create(client->manager, client->principal, settings, err));
 }
 
+static bool was_removed(const struct client *client, const char *id_or_name)
+{
+    return removed_has(&client->manager->store, client->principal, id_or_name);
+}
+
 struct sandbox *client_resume(struct client *client, const char *id_or_name, bool revive,
                               struct error *err)
 {
-    return note_used(client,
-                     manager_resume(client->manager, client->principal, id_or_name, revive, err));
+    struct sandbox *box =
+        manager_resume(client->manager, client->principal, id_or_name, revive, err);
+    if (!box && err->code == ERR_NOT_FOUND && was_removed(client, id_or_name))
+        error_set(err, ERR_NOT_FOUND,
+                  "The user deleted sandbox '%s', with its files. create_sandbox makes a new one.",
+                  id_or_name);
+    return note_used(client, box);
 }
 
 /* The metadata of a sandbox that a call would reach or start again. NULL if the sandbox has ended,
@@ -154,8 +165,9 @@ struct sandbox *client_default(struct client *client, bool may_create, struct er
         struct sandbox *box = client_resume(client, client->default_id, false, err);
         if (box || (err->code != ERR_NOT_FOUND && err->code != ERR_EXPIRED))
             return box;
+        bool must_report = err->code == ERR_EXPIRED || was_removed(client, client->default_id);
         *client->default_id = '\0';
-        if (err->code == ERR_EXPIRED) /* reported once, so that its files are not lost silently */
+        if (must_report) /* once, so that its files are not lost silently */
             return NULL;
     }
     if (!may_create) {

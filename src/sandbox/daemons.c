@@ -49,15 +49,9 @@ static void on_reply(void *ctx, json_t *reply, const struct buffer *body, const 
     query->done(query->ctx);
 }
 
-static bool can_query(const struct sandbox *box)
-{
-    bool may_be_suspended = box->state == SANDBOX_PAUSED && box->backend->suspend;
-    return sandbox_is_live(box) && sandbox_was_set_up(box) && !may_be_suspended;
-}
-
 bool daemons_refresh(struct sandbox *box, void (*done)(void *ctx), void *ctx)
 {
-    if (!can_query(box))
+    if (!sandbox_can_be_queried(box))
         return false;
     if (!box->daemons) {
         box->daemons = xmalloc(sizeof *box->daemons);

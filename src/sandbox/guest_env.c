@@ -94,31 +94,59 @@ static void add_ca_certificates(json_t *env, json_t *files, const char *pem)
 static json_t *fallback_ca_bundle(const struct sandbox *box)
 {
     const struct host_rules *rules = &box->egress.rules;
+    bool sees_certificates = box->manager->options.asks;
+    for (size_t i = 0; i < rules->count; i++)
+        sees_certificates |= !rules->items[i].download_only;
     bool has_image = box->manager->options.image || box->metadata->image;
-    for (size_t i = 0; has_image && i < rules->count; i++)
-        if (!rules->items[i].download_only)
-            return json_from_text(ca_store_system_bundle(box->manager->trust));
-    return NULL;
+    return has_image && sees_certificates
+               ? json_from_text(ca_store_system_bundle(box->manager->trust))
+               : NULL;
+}
+
+bool guest_env_is_connected(const struct sandbox *box)
+{
+    return box->egress.rules.count > 0 || box->manager->options.asks;
+}
+
+/* Adds to `env`, and returns the other members of a body. */
+static json_t *network_settings(const struct sandbox *box, json_t *env)
+{
+    const struct policy *policy = box->manager->options.policy;
+    const char *pem = "";
+    if (guest_env_is_connected(box)) {
+        ca_store_read_certificates(box->manager->trust, policy);
+        pem = ca_store_extra_certificates(box->manager->trust);
+    }
+    json_t *files = json_copy(policy->registry_files);
+    if (*pem)
+        add_ca_certificates(env, files, pem);
+    return json_pack("{s:o, s:o, s:b, s:o*, s:o*}", "files", files, "hosts",
+                     host_rules_describe(&box->egress.rules), "asks", box->manager->options.asks,
+                     "authorities", *pem ? json_from_text(pem) : NULL, "fallback_authorities",
+                     *pem ? fallback_ca_bundle(box) : NULL);
 }
 
 json_t *guest_env_body(const struct sandbox *box)
 {
     const struct policy *policy = box->manager->options.policy;
-    bool is_connected = box->egress.rules.count > 0;
-    const char *pem = is_connected ? ca_store_extra_certificates(box->manager->trust) : "";
     json_t *env = json_copy(policy->registry_env);
-    json_t *files = json_copy(policy->registry_files);
-
     add_proxy(env, &box->egress.rules);
     for (size_t i = 0; i < policy->secret_count; i++)
         add_secret(env, &policy->secrets[i]);
-    if (*pem)
-        add_ca_certificates(env, files, pem);
+    json_t *body = network_settings(box, env);
     json_object_update(env, box->metadata->env);
-    return json_pack("{s:o, s:o, s:o, s:o*, s:o*}", "env", env, "files", files, "hosts",
-                     host_rules_describe(&box->egress.rules), "authorities",
-                     *pem ? json_from_text(pem) : NULL, "fallback_authorities",
-                     *pem ? fallback_ca_bundle(box) : NULL);
+    json_object_set_new(body, "env", env);
+    return body;
+}
+
+json_t *guest_env_hosts_body(const struct sandbox *box, bool was_connected)
+{
+    json_auto_t *env = json_object();
+    json_t *body = network_settings(box, env);
+    json_object_update_existing(env, box->metadata->env);
+    if (!was_connected && json_object_size(env) > 0)
+        json_object_set(body, "env", env);
+    return body;
 }
 
 /* A shell is cheap, and starts while the result of the create is on its way to the client. */

@@ -12,3 +12,9 @@ json_t *guest_env_body(const struct sandbox *box);
 
 /* Checks variables that a client gave. With `for_shell`, a shell must be able to name them. */
 int guest_env_check(json_t *variables, bool for_shell, struct error *err);
+
+/* Whether code may reach any host. Until then it gets no CA certificates, which saves time. */
+bool guest_env_is_connected(const struct sandbox *box);
+
+/* The body of "set_hosts". */
+json_t *guest_env_hosts_body(const struct sandbox *box, bool was_connected);

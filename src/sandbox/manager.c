@@ -9,11 +9,14 @@
 #include "sandbox/core/sandbox_private.h"
 #include "sandbox/core/stop.h"
 #include "sandbox/files/mounts.h"
+#include "sandbox/hosts.h"
 #include "sandbox/pool.h"
 #include "sandbox/project_expiry.h"
 #include "sandbox/start.h"
+#include "sandbox/usage/disk_quota.h"
 #include "sandbox/usage/meter.h"
 #include "sandbox/usage/quota.h"
+#include "store/removed.h"
 
 /* Garbage collection */
 
@@ -73,9 +76,9 @@ static void open_audit(struct manager *manager)
     audit_init(&manager->audit, manager->loop, &manager->store,
                &(struct audit_options){ options->audit_level, retention, options->redactor,
                                         options->is_brief });
-    if (quotas_are_daily(manager))
+    if (quotas_are_daily(manager) || options->may_reload)
         audit_watch_usage(&manager->audit);
-    else if (options->policy->hosts.count > 0)
+    else if (options->policy->hosts.count > 0 || options->asks)
         audit_prepare(&manager->audit);
 }
 
@@ -96,6 +99,7 @@ int manager_open(struct manager *manager, uv_loop_t *loop, const struct manager_
         store_close(&manager->store);
         return -1;
     }
+    manager->principal_grants = json_object();
     gc_init(&manager->gc, loop, &manager->store, options->retention, &gc_events);
     record_sync_start(&manager->record_sync, loop, &manager->store);
     open_audit(manager);
@@ -118,11 +122,50 @@ void manager_close(struct manager *manager)
     record_sync_close(&manager->record_sync);
 }
 
+void manager_reload(struct manager *manager, const struct quotas *quotas,
+                    const struct host_rules *hosts)
+{
+    policy_replace_hosts(manager->options.policy, hosts);
+    manager->options.quotas = *quotas;
+    hosts_update_all(manager);
+    meters_check_quotas(manager);
+    for (struct sandbox *box = sandbox_first(manager); box; box = sandbox_next(box))
+        disk_quota_watch(box);
+}
+
+size_t manager_revoke(struct manager *manager, const char *principal)
+{
+    static const struct error why = {
+        ERR_DENIED, "The sandbox was stopped, as the operator removed its owner's last token."
+    };
+    size_t count = 0;
+    json_object_del(manager->principal_grants, principal);
+    for (struct sandbox *box = sandbox_first(manager); box; box = sandbox_next(box)) {
+        if (!sandbox_is_live(box) || !metadata_is_owned_by(box->metadata, principal))
+            continue;
+        metadata_set(&box->metadata->stopped_for, why.message);
+        sandbox_stop_with_error(box, &why);
+        count++;
+    }
+    return count;
+}
+
+size_t manager_count_jobs(const struct manager *manager)
+{
+    size_t count = 0;
+    for (const struct sandbox *box = sandbox_first(manager); box; box = sandbox_next(box))
+        if (sandbox_is_live(box) && box->state != SANDBOX_PAUSED)
+            count += box->job_count;
+    return count;
+}
+
 void manager_free(struct manager *manager)
 {
     audit_close(&manager->audit);
     gc_clear(&manager->gc);
     quotas_clear(manager);
+    disk_quotas_clear(manager);
+    json_decref(manager->principal_grants);
     ca_store_free(manager->trust);
     store_close(&manager->store);
 }
@@ -172,9 +215,13 @@ struct sandbox *manager_create(struct manager *manager, const char *principal,
     if (settings->backend &&
         !(choice.named = backend_select_named(manager, settings->backend, err)))
         return NULL;
-    if (check_can_start(manager, principal, err) < 0)
+    if (check_can_start(manager, principal, err) < 0 ||
+        disk_quota_require(manager, principal, 0, err) < 0)
         return NULL;
     metadata_set(&settings->principal, principal);
+    if (settings->name && removed_forget(&manager->store, principal, settings->name))
+        metadata_add_user_action(settings, "The user deleted the earlier sandbox of this name, "
+                                           "with its files.");
     settings->created_at = (uint64_t)time(NULL);
     retention_assign(&manager->options.retention, settings);
 

@@ -11,6 +11,16 @@ int manager_open(struct manager *manager, uv_loop_t *loop, const struct manager_
 void manager_close(struct manager *manager);
 void manager_free(struct manager *manager);
 
+/* Applies new quotas and new rules of --allow-host, to running sandboxes too. */
+void manager_reload(struct manager *manager, const struct quotas *quotas,
+                    const struct host_rules *hosts);
+
+/* Stops the sandboxes of a principal who has lost access. Returns how many. */
+size_t manager_revoke(struct manager *manager, const char *principal);
+
+/* The jobs that are running or queued, except in paused sandboxes. */
+size_t manager_count_jobs(const struct manager *manager);
+
 /* `settings` has what the caller asks for, where "backend" rules out any other. It is completed and
  * becomes the sandbox's metadata; the caller keeps its own reference. */
 struct sandbox *manager_create(struct manager *manager, const char *principal,

@@ -3,6 +3,7 @@ server_sources += files(
   'client.c',
   'daemons.c',
   'guest_env.c',
+  'hosts.c',
   'image_select.c',
   'launch.c',
   'manager.c',

@@ -10,8 +10,10 @@
 #include "sandbox/files/file_sync.h"
 #include "sandbox/files/saved_system.h"
 #include "sandbox/guest_env.h"
+#include "sandbox/hosts.h"
 #include "sandbox/launch.h"
 #include "sandbox/snapshot_fill.h"
+#include "sandbox/usage/disk_quota.h"
 #include "sandbox/usage/meter.h"
 
 /* Set-up */
@@ -192,13 +194,15 @@ static void open_egress(struct sandbox *box)
                                                  .bytes_out = on_bytes_out,
                                                  .failed = on_egress_failure };
     struct manager *manager = box->manager;
-    egress_init(&box->egress, &(struct egress_owner){ .events = &events,
-                                                      .loop = manager->loop,
-                                                      .policy = manager->options.policy,
-                                                      .trust = manager->trust,
-                                                      .audit = &manager->audit,
-                                                      .id = box->id,
-                                                      .metadata = box->metadata });
+    egress_init(&box->egress,
+                &(struct egress_owner){ .events = &events,
+                                        .loop = manager->loop,
+                                        .policy = manager->options.policy,
+                                        .trust = manager->trust,
+                                        .audit = &manager->audit,
+                                        .id = box->id,
+                                        .metadata = box->metadata,
+                                        .principal_grants = manager->principal_grants });
 }
 
 /* Starting */
@@ -213,6 +217,7 @@ static void destroy(struct sandbox *box)
 static void clear(struct sandbox *box)
 {
     egress_clear(&box->egress);
+    timeline_writer_close(&box->timeline);
     free(box->packages_notice);
     free(box->system_notice);
     launch_clear(box);
@@ -221,7 +226,9 @@ static void clear(struct sandbox *box)
 static void begin_service(struct sandbox *box)
 {
     sandbox_log(box, box->is_new ? "created" : "started", NULL);
+    box->metadata->last_server = box->manager->store.server;
     meter_start(box);
+    disk_quota_apply(box);
 }
 
 static struct sandbox *prepare(struct manager *manager, const struct backend *backend,
@@ -281,6 +288,8 @@ int sandbox_claim(struct sandbox *warm, struct sandbox_metadata *metadata, struc
     warm->started_ms = warm->marked_used_ms = sandbox_now_ms(warm);
     sandbox_note_activity(warm);
     begin_service(warm);
+    if (json_object_get(warm->manager->principal_grants, metadata->principal))
+        hosts_update(warm);
     if (json_object_size(metadata->env) > 0)
         set_up(warm);
     return 0;

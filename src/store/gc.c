@@ -12,6 +12,7 @@
 #include "store/outbox.h"
 #include "store/packs.h"
 #include "store/project.h"
+#include "store/removed.h"
 #include "store/replaced.h"
 #include "store/shared_parts.h"
 #include "store/snapshot_draft.h"
@@ -106,6 +107,7 @@ static void expire_all(struct gc *gc)
             expire_one(gc, entry->d_name);
     last_default_prune(gc->store);
     store_prune_names(gc->store);
+    removed_prune(gc->store);
     control_socket_sweep(gc->store);
 }
 

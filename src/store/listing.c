@@ -17,7 +17,8 @@ static void add_entry(const struct store *store, const char *principal, const ch
     if (principal && (!metadata_is_owned_by(metadata, principal) || metadata->is_temporary))
         return;
 
-    struct store_entry entry = { .idle_ms = ms_since(used_ms),
+    struct store_entry entry = { .used_ms = used_ms,
+                                 .idle_ms = ms_since(used_ms),
                                  .is_locked = store_is_locked(store, id) };
     snprintf(entry.id, sizeof entry.id, "%s", id);
     if (metadata) {

@@ -6,7 +6,7 @@
 struct store_entry {
     char id[ID_SIZE];
     struct sandbox_metadata *metadata; /* without `env`; NULL if the record cannot be read */
-    uint64_t idle_ms;
+    uint64_t used_ms, idle_ms;         /* when it was last used, and how long ago that is */
     bool is_locked;
 };
 

@@ -8,6 +8,7 @@ server_sources += files(
   'packs.c',
   'project.c',
   'record_sync.c',
+  'removed.c',
   'replaced.c',
   'retention.c',
   'shared_parts.c',

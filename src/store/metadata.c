@@ -3,6 +3,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+#define MAX_USER_ACTIONS 12
+
 enum type {
     STRING,
     COUNT,
@@ -32,6 +34,8 @@ static const struct member {
     { "env", VALUE, AT(env) },
     { "mounts", VALUE, AT(mounts) },
     { "allow_hosts", VALUE, AT(allow_hosts) },
+    { "labels", VALUE, AT(labels) },
+    { "granted_hosts", VALUE, AT(granted_hosts) },
     { "ports", VALUE, AT(ports) },
     { "project", STRING, AT(project.host_path) },
     { "project_top", STRING, AT(project.top) },
@@ -45,6 +49,9 @@ static const struct member {
     { "snapshot", STRING, AT(snapshot) },
     { "recent_snapshots", VALUE, AT(recent_snapshots) },
     { "shared_parts", VALUE, AT(shared_parts) },
+    { "disk_bytes", COUNT, AT(disk_bytes) },
+    { "last_server", COUNT, AT(last_server) },
+    { "user_actions", VALUE, AT(user_actions) },
     { "stopped_for", STRING, AT(stopped_for) },
     { "files_expired", FLAG, AT(files_expired) },
     { "masks_shown", VALUE, AT(masks_shown) },
@@ -86,6 +93,17 @@ void metadata_set(char **member, const char *value)
     char *copy = value ? xstrdup(value) : NULL;
     free(*member);
     *member = copy;
+}
+
+void metadata_add_user_action(struct sandbox_metadata *metadata, const char *sentence)
+{
+    json_t *actions = metadata->user_actions = metadata->user_actions ?: json_array();
+    size_t count = json_array_size(actions);
+    if (streq(json_string_value(json_array_get(actions, count - 1)) ?: "", sentence))
+        return;
+    if (count >= MAX_USER_ACTIONS)
+        json_array_remove(actions, 0);
+    json_array_append_new(actions, json_from_text(sentence));
 }
 
 void metadata_copy_project(struct sandbox_metadata *to, const struct sandbox_metadata *from)

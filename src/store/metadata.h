@@ -40,6 +40,11 @@ struct sandbox_metadata {
     json_t *mounts;      /* [{host_path, path, writable}] */
     json_t *allow_hosts; /* strings; NULL for all that the operator allows */
 
+    json_t *labels; /* {NAME: VALUE} */
+
+    /* What a person has allowed on top of that: {RULE: whether its addresses must be public}. */
+    json_t *granted_hosts;
+
     json_t *ports; /* {PORT: {host_port, token}}, so that each gets its URL again */
 
     struct project_record project;
@@ -55,10 +60,13 @@ struct sandbox_metadata {
     json_t *shared_parts;     /* {PART: KEY}; see shared_parts.h */
     bool awaits_shared_parts; /* not stored: its first launch waits for shared_parts_provide */
     struct usage_totals usage;
+    uint64_t disk_bytes;  /* as its guest agent last measured them */
+    uint64_t last_server; /* that ran it; see control_socket.h */
 
     /* What results have reported to the client, or still must. */
     char *stopped_for;    /* why it stopped without being asked to */
     bool files_expired;   /* those of an earlier sandbox with this name */
+    json_t *user_actions; /* sentences about what a person did to it */
     json_t *masks_shown;  /* the kinds, as a set */
     json_t *repositories; /* the git repositories that are known to be in its mounts */
 
@@ -78,6 +86,9 @@ static inline void metadata_unrefp(struct sandbox_metadata **metadata)
 
 /* Replaces a string member with a copy of `value`, which may be NULL. */
 void metadata_set(char **member, const char *value);
+
+/* Keeps only the latest few. */
+void metadata_add_user_action(struct sandbox_metadata *metadata, const char *sentence);
 
 void metadata_copy_project(struct sandbox_metadata *to, const struct sandbox_metadata *from);
 

@@ -208,11 +208,13 @@ static json_t *describe_patch(const struct store *store, const char *principal, 
                      access(bundle, F_OK) == 0 ? json_from_text(bundle) : NULL);
 }
 
-json_t *project_list_patches(const struct store *store)
+json_t *project_list_patches(const struct store *store, const char *principal)
 {
     json_t *found = json_array();
     auto_dir DIR *principals = open_listing(store->root, STORE_PATCHES);
     for (struct dirent *owner; principals && (owner = next_entry(principals));) {
+        if (principal && !streq(principal, owner->d_name))
+            continue;
         auto_dir DIR *listing = open_listing(dirfd(principals), owner->d_name);
         for (struct dirent *entry; listing && (entry = next_entry(listing));)
             json_array_append_new(found, describe_patch(store, owner->d_name, entry->d_name));

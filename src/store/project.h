@@ -56,4 +56,4 @@ char *project_bundle_path(const char *patch_path);
 
 /* Lists the kept patches: each has a "principal", a "sandbox_id", a "path" and perhaps a "bundle".
  */
-json_t *project_list_patches(const struct store *store);
+json_t *project_list_patches(const struct store *store, const char *principal);

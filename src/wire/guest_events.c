@@ -92,3 +92,11 @@ bool guest_setup_decode(const json_t *reply, struct guest_setup *setup)
     guest_decode_lost_packages(json_object_get(reply, "lost_packages"), setup->lost_packages);
     return json_is_array(list);
 }
+
+struct guest_measurement guest_measurement_decode(const json_t *reply)
+{
+    return (struct guest_measurement){ .cpu_percent = capped(reply, "cpu_percent", UINT32_MAX),
+                                       .memory_bytes = capped(reply, "memory", MAX_FIGURE * 16),
+                                       .disk_bytes = capped(reply, "disk", MAX_FIGURE * 16),
+                                       .is_final = json_get_flag(reply, "final") };
+}

@@ -61,3 +61,10 @@ struct guest_setup {
 bool guest_setup_decode(const json_t *reply, struct guest_setup *setup);
 
 void guest_decode_lost_packages(const json_t *list, char text[static GUEST_MAX_LOST_PACKAGES]);
+
+/* The reply to "measure". */
+struct guest_measurement {
+    uint64_t cpu_percent, memory_bytes, disk_bytes;
+    bool is_final; /* otherwise the disk is still being scanned */
+};
+struct guest_measurement guest_measurement_decode(const json_t *reply);

@@ -131,7 +131,7 @@ static bool has_only_complete_chunks(const struct buffer *chunks)
 
 bool reply_decode_job(const json_t *reply, const struct buffer *chunks, struct job_reply *out)
 {
-    static const char *const causes[] = { "idle", "lifetime" };
+    static const char *const causes[] = { "idle", "lifetime", "user" };
     size_t status = json_get_choice(reply, "status", exec_status_names, EXEC_STATUSES);
     size_t cause = json_get_choice(reply, "stop_cause", causes, ARRAY_LEN(causes));
     uint64_t signal = json_get_count(reply, "signal", 0);

@@ -95,7 +95,7 @@ struct job_reply {
     bool left_running;         /* processes that it started are still alive */
     bool until_seen;           /* the awaited text was printed */
     const char *queued_behind; /* a job's id, or NULL */
-    const char *stop_cause;    /* "idle" or "lifetime" if that stopped the sandbox, or NULL */
+    const char *stop_cause;    /* "idle", "lifetime" or "user" if that stopped it, or NULL */
     bool limits_hit[LIMIT_KINDS];
 
     struct reply_list notes; /* reply_string; at most MAX_NOTES bytes in all */

@@ -6,6 +6,7 @@
 enum patch_format {
     PATCH_FOR_GIT,    /* whole, with binary files, and with paths from the repository's top */
     PATCH_FOR_REVIEW, /* binary files are only named, and paths start at the project */
+    PATCH_BY_FILE,    /* the same as lines of JSON: each change, with its "patch" */
     PATCH_STAT,       /* a line for each file */
 };
 

@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "archive/remove.h"
+#include "mcp/dispatch.h"
 #include "os/fd.h"
 #include "policy/load.h"
 #include "sandbox/client.h"

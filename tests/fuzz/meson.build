@@ -64,6 +64,7 @@ fuzz_targets = {
   'stdio': [],
   'stream_mask': [],
   'text': files('../../src/helper/text/codec.c', '../../src/helper/text/notebook.c', '../../src/helper/text/page.c'),
+  'timeline': [],
   'truststore': files('../../src/guest/net/egress/truststore.c'),
   'version_file': [],
 }

@@ -1,5 +1,6 @@
 /* Input: one message per line. Checks that each is finished once, that a request gets a response
  * with its id unless it is cancelled, and that a notification gets none. */
+#include "mcp/dispatch.h"
 #include "mcp/headers.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/server.h"

@@ -1,7 +1,7 @@
 #include <time.h>
 
 #include "archive/remove.h"
-#include "guest/limits/du.h"
+#include "os/du.h"
 #include "os/fd.h"
 #include "tests/unit/unit.h"
 

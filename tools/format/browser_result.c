@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "browser/observe.h"
 #include "redact/redaction.h"
 #include "tools/format/network.h"
 
@@ -59,14 +60,33 @@ static void show_console(const json_t *report, struct buffer *text)
         buffer_printf(text, "Console: %s\n", json_string_value(line));
 }
 
+/* If the test has passed, what was blocked did not matter, such as a font or a tracker. It is then
+ * left out here, and of the count if nothing else on other hosts has failed. */
+static void show_failed_requests(const struct browser_result *result, struct buffer *text)
+{
+    json_t *report = result->report, *item;
+    size_t i, omitted = 0, external = 0;
+    json_array_foreach (json_object_get(report, "failed_requests"), i, item) {
+        const char *url = json_get_string(item, "url", "");
+        const struct egress_failure *failure =
+            network_failures_find(&result->network_failures, url);
+        external += browser_url_is_external(url);
+        if (result->passed && failure && failure->is_blocked)
+            omitted++;
+        else
+            buffer_printf(
+                text, "Failed request: %s %s: %s%.0d\n", json_get_string(item, "method", ""), url,
+                json_get_string(item, "error", ""), (int)json_get_count(item, "status", 0));
+    }
+    if (omitted > 0 && omitted == external)
+        omitted = json_get_count(report, "external_failures", 0);
+    json_set_count(report, "failures", json_get_count(report, "failures", 0) - omitted);
+}
+
 static void show_page(const json_t *report, struct buffer *text)
 {
     json_t *item;
     size_t i;
-    json_array_foreach (json_object_get(report, "failed_requests"), i, item)
-        buffer_printf(text, "Failed request: %s %s: %s%.0d\n", json_get_string(item, "method", ""),
-                      json_get_string(item, "url", ""), json_get_string(item, "error", ""),
-                      (int)json_get_count(item, "status", 0));
     json_array_foreach (json_object_get(report, "pending_requests"), i, item)
         buffer_printf(text, "No answer yet: %s\n", json_string_value(item));
     json_array_foreach (json_object_get(report, "dialogs"), i, item)
@@ -114,13 +134,15 @@ void browser_result_answer(struct call *call, const struct browser_result *resul
     json_object_set(call->structured, "console", json_object_get(report, "console"));
     json_object_set(call->structured, "downloads", json_object_get(report, "downloads"));
     show_console(report, &text);
+    show_failed_requests(result, &text);
     show_page(report, &text);
 
     if (problem)
         call_note(call, "%s", problem);
     if (json_object_get(report, "screenshot_note"))
         call_note(call, "%s", json_get_string(report, "screenshot_note", ""));
-    network_note_failures(call, &result->network_failures);
+    buffer_end_line(&text);
+    network_report_failures(call, &result->network_failures, passed ? &text : &call->notes);
     if (call_flag(call, "keep_session") && json_get_flag(report, "fresh"))
         call_note(call,
                   "This test started clean: there was no earlier page, or it had hung or crashed.");

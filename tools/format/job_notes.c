@@ -94,7 +94,9 @@ static void note_limits(struct call *call, const struct exec_result *result)
         [LIMIT_LEFTOVERS] = { "pids", "Processes left by an earlier call had filled the limit of",
                               limits->pids, "(the server's --pids), and were killed.", },
         [LIMIT_DISK] = { "disk_mb", "The sandbox's files are over its disk limit of",
-                         limits->disk_mb,
+                         result->disk_share_mb ?: limits->disk_mb,
+                         result->disk_share_mb ? "MB, which is what your other sandboxes and snapshots leave of the server's "
+                           "--quota-disk, so code that writes more is killed. Delete some." :
                          "MB (disk_mb; the server's --disk-mb), so code that writes more is "
                          "killed. Delete some; /tmp and " GUEST_LOGS " count too.", },
         [LIMIT_OPEN_FILES] = { "open_files", "A process may have", limits->open_files,
@@ -206,7 +208,7 @@ void job_notes_add(struct call *call, const struct exec_result *result)
     note_logs(call, reply);
     note_findings(call, &result->findings);
     note_limits(call, result);
-    network_note_failures(call, &result->network_failures);
+    network_report_failures(call, &result->network_failures, &call->notes);
     job_notes_add_variables(call, &reply->variables, reply->status == EXEC_TIMEOUT);
     note_process(call, result);
     add_driver_notes(call, &reply->notes);

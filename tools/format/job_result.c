@@ -167,6 +167,8 @@ static void explain_stopped_sandbox(struct call *call, const char *cause, struct
         buffer_puts(line, ": the sandbox was stopped as idle, after idle_timeout_s with no call, "
                           "output, CPU use or network data. Start it again; with timeout_s, it "
                           "keeps the sandbox running.");
+    else if (streq(cause, "user"))
+        buffer_puts(line, ": the user stopped the sandbox.");
     else
         buffer_puts(line, ": the sandbox reached the server's --max-lifetime.");
 }

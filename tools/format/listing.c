@@ -104,6 +104,11 @@ static json_t *show_sandbox(struct call *call, const struct listed_sandbox *box,
     if (box->project->host_path)
         buffer_printf(&lines, "  project %s%s%s\n", box->project->host_path,
                       box->project->branch ? ", branch " : "", box->project->branch ?: "");
+    if (json_object_size(box->labels) > 0) {
+        buffer_puts(&lines, "  labels ");
+        json_append_dump(&lines, box->labels);
+        buffer_puts(&lines, "\n");
+    }
     json_t *usage = usage_describe(&box->usage);
     show_usage(usage, &lines);
     json_t *entry =
@@ -112,6 +117,7 @@ static json_t *show_sandbox(struct call *call, const struct listed_sandbox *box,
                   json_seconds(box->idle_ms), "processes", show_jobs(call, box, &lines), "daemons",
                   "ports", "usage", usage);
     json_object_set_new(entry, "project", project_describe(box->project));
+    json_object_set_new(entry, "labels", json_copy(box->labels) ?: json_object());
     if (box->files_expire)
         json_set_count(entry, "expires_in_s", box->expires_in_ms / 1000);
     if (box->daemons)

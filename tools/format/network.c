@@ -98,16 +98,21 @@ void network_explain(const struct network_failures *failures, struct buffer *lin
                       wants_packages ? ", or for packages --allow-public-registries (or "
                                        "--allow-registries, to use the host's mirrors)"
                                      : "");
+    if (failures->command)
+        buffer_printf(lines, "With no restart, the user can run: %s\n", failures->command);
     if (failures->is_partial)
         buffer_puts(lines, "These are the latest; `sandpit audit` lists all.\n");
 }
 
-void network_note_failures(struct call *call, const struct network_failures *failures)
+void network_report_failures(struct call *call, const struct network_failures *failures,
+                             struct buffer *lines)
 {
     json_t *blocked = json_array();
     for (size_t i = 0; i < failures->count; i++)
         if (failures->items[i].is_blocked)
             json_array_append_new(blocked, json_string(failures->items[i].host));
     json_object_set_new(call->structured, "blocked_hosts", blocked);
-    network_explain(failures, &call->notes);
+    if (failures->command)
+        json_set_string(call->structured, "allow_command", failures->command);
+    network_explain(failures, lines);
 }

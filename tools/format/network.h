@@ -12,5 +12,6 @@ void network_describe(struct call *call, const struct host_rules *rules);
 /* Appends lines that give the cause of each failure, and the flags that would allow its host. */
 void network_explain(const struct network_failures *failures, struct buffer *lines);
 
-/* Adds the same lines to a result, and sets blocked_hosts. */
-void network_note_failures(struct call *call, const struct network_failures *failures);
+/* The same, and sets a result's blocked_hosts and allow_command. */
+void network_report_failures(struct call *call, const struct network_failures *failures,
+                             struct buffer *lines);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "store/project.h"
 #include "tools/format/changes_report.h"
+#include "tools/user/timeline.h"
 #include "wire/protocol.h"
 
 #define MAX_PLACES_NAMED 5
@@ -12,7 +13,7 @@ void notice_add_attachment(struct call *call, const struct attach_notices *notic
 {
     json_set_string(call->structured, "sandbox_id", notices->sandbox_id);
     if (notices->has_others && !names_sandbox)
-        call_note(call, "Sandbox: %s", notices->label);
+        call_note(call, NOTICE_NAMING_SANDBOX "%s", notices->label);
     if (notices->restarted)
         json_set_flag(call->structured, "restarted", true);
     for (size_t i = 0; i < notices->dropped_mount_count; i++)
@@ -198,9 +199,17 @@ static void add_restart(struct call *call, const struct notices *notices)
     buffer_append(&call->notes, others.data, others.length);
 }
 
+static void add_user_actions(struct call *call, const json_t *actions)
+{
+    for (size_t i = 0; i < json_array_size(actions); i++)
+        call_note(call, "%s", json_string_value(json_array_get(actions, i)) ?: "");
+    json_object_set_new(call->structured, "user_actions", json_deep_copy(actions));
+}
+
 void notice_add_all(struct call *call, const struct notices *notices)
 {
     add_restart(call, notices);
+    add_user_actions(call, notices->user_actions);
     if (notices->has_retry_after)
         json_object_set_new(call->structured, "retry_after_s",
                             json_seconds(notices->retry_after_ms));

@@ -1,7 +1,9 @@
 #include "tools/format/result.h"
 
+#include "base/clock.h"
 #include "tools/format/masks.h"
 #include "tools/format/notices.h"
+#include "tools/user/question.h"
 
 struct bytes call_bytes(const struct call *call, const char *name)
 {
@@ -37,6 +39,26 @@ static bool has_reader(void *call)
     return call_has_reader(call);
 }
 
+static bool can_ask(void *call)
+{
+    return elicitation_is_possible(call);
+}
+
+static void on_chosen(struct call *call, int choice)
+{
+    question_answer(call_operation(call), question_answer_of(choice));
+}
+
+static void on_question(void *call, const struct question *question)
+{
+    question_put(call, question, on_chosen);
+}
+
+static void on_withdrawn(void *call)
+{
+    elicitation_withdraw(call);
+}
+
 static void on_cancel(struct call *call)
 {
     operation_cancel(call_operation(call));
@@ -45,7 +67,8 @@ static void on_cancel(struct call *call)
 void result_begin(struct call *call, enum operation_kind kind,
                   const struct call_description *description, bool names_sandbox)
 {
-    static const struct operation_events events = { on_attached, on_progress, has_reader };
+    static const struct operation_events events = { on_attached, on_progress, has_reader,
+                                                    can_ask,     on_question, on_withdrawn };
     struct operation_spec spec = { .kind = kind,
                                    .sandbox = call_string(call, "sandbox_id"),
                                    .call = description,
@@ -55,6 +78,8 @@ void result_begin(struct call *call, enum operation_kind kind,
     *result = (struct result){ .op = operation_new(call->peer->client, &spec),
                                .names_sandbox = names_sandbox,
                                .masks = json_object() };
+    result->timeline.began_ms = clock_ms(CLOCK_REALTIME);
+    result->timeline.detail = description->detail ? xstrdup(description->detail) : NULL;
     call->state = result;
     call->cancel = on_cancel;
 }
@@ -67,6 +92,7 @@ static void on_concluded(void *ctx, const struct notices *notices)
     if (notices->has_guarded_mounts && result->body_is_output)
         notice_explain_git_errors(call, &result->body);
     operation_finish(result->op, result->error, masks_apply(call));
+    timeline_end_call(call, result->op, &result->timeline, &result->first_line, &result->body);
     operation_free(result->op);
     call_answer(call, &result->first_line, &result->body, result->error);
 
@@ -74,6 +100,7 @@ static void on_concluded(void *ctx, const struct notices *notices)
     json_decref(result->masked_fields);
     buffer_clear(&result->first_line);
     buffer_clear(&result->body);
+    free(result->timeline.detail);
     free(result->error);
 }
 

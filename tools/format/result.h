@@ -1,10 +1,12 @@
 /* Joins an MCP call to its operation, and finishes its result. Every tool's answer passes through
- * here, where it gets the operation's notices and its masks, and is entered in the audit log. */
+ * here, where it gets the operation's notices and its masks, and is entered in the audit log and
+ * the timeline. */
 #pragma once
 
 #include "api/core/operation.h"
 #include "base/memory.h"
 #include "mcp/call.h"
+#include "tools/user/timeline.h"
 
 /* The `state` of a tool's call. */
 struct result {
@@ -14,6 +16,7 @@ struct result {
     /* Set by a tool that has masked its body itself: the structured fields that repeat the body. */
     json_t *masked_fields;
 
+    struct timeline_call timeline;
     struct buffer first_line, body;
     bool body_is_output; /* of a job */
     struct error *error; /* NULL unless it has failed */

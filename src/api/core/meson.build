@@ -3,4 +3,6 @@ server_sources += files(
   'call_log.c',
   'notices.c',
   'operation.c',
+  'question.c',
+  'user.c',
 )

@@ -53,6 +53,15 @@ static void take_stop_reason(struct sandbox *box, struct taken_notices *out)
         metadata_set(&metadata->stopped_for, NULL);
 }
 
+static void take_user_actions(struct sandbox *box, struct taken_notices *out)
+{
+    struct sandbox_metadata *metadata = sandbox_metadata(box);
+    out->notices.user_actions = out->user_actions = metadata->user_actions;
+    metadata->user_actions = NULL;
+    if (out->user_actions)
+        sandbox_save_metadata(box);
+}
+
 static void take_restore(struct sandbox_notices *pending, bool ran_python,
                          struct taken_notices *out)
 {
@@ -95,6 +104,7 @@ static void take_launch(struct sandbox *box, struct taken_notices *out)
 void notices_take(struct sandbox *box, bool has_failed, bool ran_python, struct taken_notices *out)
 {
     take_mount_notices(box, out);
+    take_user_actions(box, out);
     out->notices.has_saved_variables = sandbox_notices(box)->has_saved_variables;
     if (!has_failed)
         take_stop_reason(box, out);
@@ -115,6 +125,7 @@ void notices_clear(struct taken_notices *taken)
     free(taken->no_project);
     json_decref(taken->mounts);
     json_decref(taken->attached);
+    json_decref(taken->user_actions);
 }
 
 void notices_keep_restore(struct sandbox *box, const char *snapshot, enum rollback_outcome outcome,

@@ -57,9 +57,10 @@ struct notices {
     /* The rest is delivered once. */
     size_t mount_count;
     struct mount_notice *mounts;
-    const char *stopped_for; /* why the sandbox stopped without being asked to */
-    bool is_running_again;   /* after that stop */
-    bool files_expired;      /* those of an earlier sandbox of this name */
+    const char *stopped_for;    /* why the sandbox stopped without being asked to */
+    bool is_running_again;      /* after that stop */
+    const json_t *user_actions; /* sentences about what a person did to the sandbox */
+    bool files_expired;         /* those of an earlier sandbox of this name */
 
     const char *restored_snapshot; /* by an operation that was cancelled too late */
     enum rollback_outcome restored_variables;
@@ -82,7 +83,7 @@ struct taken_notices {
     struct notices notices;
     struct launch_info launch;
     char *stopped_for, *restored_snapshot, *no_project;
-    json_t *mounts, *attached;
+    json_t *mounts, *attached, *user_actions;
 };
 
 /* Adds the once-only notices. An error has no room for why the sandbox stopped earlier, and only

@@ -3,6 +3,7 @@
 #include "sandbox/core/pause.h"
 #include "sandbox/core/stop.h"
 #include "sandbox/files/mount_watch.h"
+#include "sandbox/usage/disk_quota.h"
 #include "sandbox/usage/meter.h"
 #include "sandbox/usage/quota.h"
 
@@ -15,6 +16,7 @@ enum {
     LEAVES_PAUSED = 1 << 3,
     EXEMPT_FROM_QUOTAS = 1 << 4, /* whoever is over one can still see what runs, and end it */
     VISITS = 1 << 5,             /* see manager_visit */
+    CHANGES_STORE = 1 << 6,      /* it may add or delete snapshots or stopped sandboxes */
 };
 
 /* A kind without NEEDS_SANDBOX has steps that find their own sandbox, or need none. */
@@ -28,11 +30,12 @@ static const unsigned kind_flags[] = {
     [OPERATION_CHANGES] = NEEDS_SANDBOX | MAKES_DEFAULT | USES_TUNNEL,
     [OPERATION_PORT] = NEEDS_SANDBOX | MAKES_DEFAULT,
     [OPERATION_BROWSER] = NEEDS_SANDBOX | MAKES_DEFAULT | USES_TUNNEL,
-    [OPERATION_SNAPSHOT] = 0,
+    [OPERATION_SNAPSHOT] = CHANGES_STORE,
     [OPERATION_PAUSE] = NEEDS_SANDBOX | LEAVES_PAUSED,
     [OPERATION_LIST] = EXEMPT_FROM_QUOTAS,
-    [OPERATION_KILL] = EXEMPT_FROM_QUOTAS,
+    [OPERATION_KILL] = EXEMPT_FROM_QUOTAS | CHANGES_STORE,
     [OPERATION_CONTROL] = NEEDS_SANDBOX | USES_TUNNEL | EXEMPT_FROM_QUOTAS | VISITS,
+    [OPERATION_MANAGE] = EXEMPT_FROM_QUOTAS,
     [OPERATION_LOCAL] = EXEMPT_FROM_QUOTAS,
 };
 
@@ -373,7 +376,7 @@ static int admit(struct operation *op, struct error *err)
     return operation_open_sandbox(op, has_flag(op, MAKES_DEFAULT), err);
 }
 
-void operation_start(struct operation *op, api_done_cb *ready, void *ctx)
+static void start_now(struct operation *op, api_done_cb *ready, void *ctx)
 {
     struct error err;
     if (admit(op, &err) < 0) {
@@ -394,12 +397,31 @@ void operation_start(struct operation *op, api_done_cb *ready, void *ctx)
     sandbox_when_ready(op->box, on_sandbox_ready, start);
 }
 
+static void on_disk_measured(void *ctx)
+{
+    struct operation *op = ctx;
+    if (op->is_cancelled)
+        op->step.wait.done(op->step.wait.ctx, &error_cancelled);
+    else
+        start_now(op, op->step.wait.done, op->step.wait.ctx);
+}
+
+void operation_start(struct operation *op, api_done_cb *ready, void *ctx)
+{
+    op->step.wait.done = ready;
+    op->step.wait.ctx = ctx;
+    if (has_flag(op, EXEMPT_FROM_QUOTAS) ||
+        !disk_quota_refresh(op->manager, op->client->principal, on_disk_measured, op))
+        start_now(op, ready, ctx);
+}
+
 /* Ending */
 
 /* The next operation may come before this one's step has called back, so it hands back at once. */
 void operation_cancel(struct operation *op)
 {
     op->is_cancelled = true;
+    question_withdraw(op);
     if (op->cancel)
         op->cancel(op->work);
     hand_back(op);
@@ -442,16 +464,22 @@ static void deliver_notices(void *ctx)
     notices_clear(&taken);
 }
 
+static void search_mounts(struct operation *op)
+{
+    if (op->box && mount_watch_is_active(op->box))
+        mount_watch_after_call(op->box, deliver_notices, op);
+    else
+        deliver_notices(op);
+}
+
 void operation_conclude(struct operation *op, bool has_failed, operation_concluded_cb *done,
                         void *ctx)
 {
     op->step.conclusion.done = done;
     op->step.conclusion.ctx = ctx;
     op->step.conclusion.has_failed = has_failed;
-    if (op->box && mount_watch_is_active(op->box))
-        mount_watch_after_call(op->box, deliver_notices, op);
-    else
-        deliver_notices(op);
+    if (!question_await(op, search_mounts))
+        search_mounts(op);
 }
 
 void operation_finish(struct operation *op, const struct error *err, uint64_t masked)
@@ -468,6 +496,8 @@ void operation_finish(struct operation *op, const struct error *err, uint64_t ma
 void operation_free(struct operation *op)
 {
     sandbox_remove_hook(&op->launch_progress);
+    if (has_flag(op, CHANGES_STORE))
+        disk_quota_invalidate(op->manager, op->client->principal);
     if (op->box)
         sandbox_release(op->box);
     free(op->earlier_default);

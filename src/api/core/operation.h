@@ -19,6 +19,7 @@
 #include "api/core/api.h"
 #include "api/core/call_log.h"
 #include "api/core/notices.h"
+#include "api/core/question.h"
 
 struct operation;
 
@@ -38,6 +39,7 @@ enum operation_kind {
     OPERATION_LIST,
     OPERATION_KILL,
     OPERATION_CONTROL, /* the user's command about a sandbox, which may have ended */
+    OPERATION_MANAGE,  /* the same, for a command that does not need it running */
     OPERATION_LOCAL,   /* a CLI command with a sandbox of its own, which needs no operation_start */
 };
 
@@ -49,6 +51,10 @@ struct operation_events {
     void (*progress)(void *ctx, const char *line, size_t length);
     /* Whether the answer will be read. If not, notices are left for the next operation. */
     bool (*has_reader)(void *ctx);
+    /* See question.h. A front end has all three or none. After `withdraw`, it gives no answer. */
+    bool (*can_ask)(void *ctx);
+    void (*ask)(void *ctx, const struct question *question);
+    void (*withdraw)(void *ctx);
 };
 
 struct operation_spec {

@@ -34,6 +34,12 @@ struct operation {
         enum variables_state state;
     } restore;
 
+    /* question.c */
+    struct open_question *question; /* or NULL */
+    struct asker asker;
+    bool watches_hosts;
+    unsigned hosts_asked;
+
     /* The step under way */
     void (*cancel)(void *work); /* NULL if it cannot be cancelled */
     void *work;

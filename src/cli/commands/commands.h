@@ -10,6 +10,12 @@
 int command_serve(const struct settings *settings);
 int command_run(const struct settings *settings);
 int command_shell(const struct settings *settings);
+int command_logs(const struct settings *settings);
+int command_cp(const struct settings *settings);
+int command_allow(const struct settings *settings);
+int command_stop(const struct settings *settings);
+int command_rm(const struct settings *settings);
+int command_ui(const struct settings *settings);
 int command_diff(const struct settings *settings);
 int command_apply(const struct settings *settings);
 int command_doctor(const struct settings *settings);

@@ -1,13 +1,12 @@
 #include "cli/commands/console.h"
 
 #include <signal.h>
-#include <sys/ioctl.h>
-#include <termios.h>
 
 #include "api/create.h"
 #include "cli/commands/commands.h"
 #include "cli/term/printer.h"
 #include "cli/term/progress.h"
+#include "cli/term/raw_mode.h"
 #include "control/server.h"
 #include "os/fd.h"
 #include "os/fd_reader.h"
@@ -15,11 +14,6 @@
 #include "tools/format/job_notes.h"
 #include "tools/format/network.h"
 #include "tools/format/notices.h"
-
-/* The first two are as in timeout(1). */
-#define EXIT_TIMED_OUT 124
-#define EXIT_NOT_RUN 125
-#define EXIT_REJECTED 126
 
 struct console {
     const struct console_plan *plan;
@@ -31,19 +25,11 @@ struct console {
     int exit_code;
     bool has_started, quitting;
 
-    struct termios usual_modes;
     bool is_raw;
     uv_signal_t resized;
 };
 
 /* The terminal */
-
-/* All zeroes if it is unknown. */
-static struct winsize terminal_size(void)
-{
-    struct winsize size;
-    return ioctl(STDIN_FILENO, TIOCGWINSZ, &size) == 0 ? size : (struct winsize){ 0 };
-}
 
 static void on_resized(uv_signal_t *handle, int number)
 {
@@ -51,14 +37,10 @@ static void on_resized(uv_signal_t *handle, int number)
     api_resize(container_of(handle, struct console, resized)->op, size.ws_row, size.ws_col);
 }
 
-/* Puts the terminal in raw mode, so that every key goes to the job, even Ctrl-C. */
 static void take_terminal(struct console *console)
 {
-    if (!console->plan->job.tty || tcgetattr(STDIN_FILENO, &console->usual_modes) < 0)
+    if (!console->plan->job.tty || !raw_mode_enter())
         return;
-    struct termios raw = console->usual_modes;
-    cfmakeraw(&raw);
-    tcsetattr(STDIN_FILENO, TCSANOW, &raw);
     console->is_raw = true;
     uv_signal_init(console->manager.loop, &console->resized);
     uv_signal_start(&console->resized, on_resized, SIGWINCH);
@@ -68,7 +50,7 @@ static void restore_terminal(struct console *console)
 {
     if (!console->is_raw)
         return;
-    tcsetattr(STDIN_FILENO, TCSANOW, &console->usual_modes);
+    raw_mode_leave();
     console->is_raw = false;
     uv_close((uv_handle_t *)&console->resized, NULL);
 }
@@ -98,7 +80,7 @@ static void quit_with_error(struct console *console, const struct error *err)
     quit(console, EXIT_NOT_RUN);
 }
 
-static int explain_exit(const struct job_reply *reply)
+int console_explain_exit(const struct job_reply *reply)
 {
     if (reply->status == EXEC_TIMEOUT) {
         log_line("The code ran past --timeout, and was stopped.");
@@ -143,7 +125,7 @@ static void on_ended(void *ctx, const struct exec_result *result, const struct e
     }
     /* This is not quit(), since output that is still queued may fail and change the exit code. */
     if (!console->quitting)
-        console->exit_code = explain_exit(&result->reply);
+        console->exit_code = console_explain_exit(&result->reply);
     shut_down(console);
 }
 

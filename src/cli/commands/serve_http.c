@@ -1,50 +1,74 @@
-/* Runs a server on HTTP: loads its tokens, reloads them on SIGHUP, and drains it on SIGTERM. */
+/* Runs a server on HTTP: loads its tokens, reloads them and some settings on SIGHUP, and drains it
+ * on SIGTERM. */
 #include "cli/commands/commands.h"
 #include "cli/commands/serve.h"
+#include "cli/options/parse.h"
 #include "http/routes.h"
 #include "sandbox/pool.h"
 #include "sandbox/usage/metrics.h"
 
+#define DRAIN_CHECK_MS 50
+
 struct server {
     struct routes routes;
+    const struct settings *settings;
     char *token_file; /* NULL with --no-auth */
     uv_timer_t deadline;
+    uint64_t drain_until_ms;
 
+    /* What the thread pool reads for a reload */
     uv_work_t reading;
-    struct tokens read;
-    struct error read_error;
+    struct tokens tokens;
+    struct reloaded_settings reloaded;
+    struct error tokens_error, settings_error;
     bool is_reading, must_read_again;
 };
 
-/* Tokens */
+/* Reloading */
 
-static void read_tokens(uv_work_t *work)
+static void read_files(uv_work_t *work)
 {
     struct server *server = container_of(work, struct server, reading);
-    if (tokens_read(&server->read, server->token_file, &server->read_error) == 0)
-        server->read_error.code = 0;
+    if (server->token_file &&
+        tokens_read(&server->tokens, server->token_file, &server->tokens_error) == 0)
+        server->tokens_error.code = 0;
+    if (server->settings->config &&
+        settings_reload(server->settings, &server->reloaded, &server->settings_error) == 0)
+        server->settings_error.code = 0;
+}
+
+static void adopt_settings(struct server *server)
+{
+    struct manager *manager = server->routes.manager;
+    if (server->settings_error.code) {
+        log_line("The earlier quotas and hosts still hold. %s", server->settings_error.message);
+    } else if (!manager->closing) {
+        manager_reload(manager, &server->reloaded.quotas, &server->reloaded.hosts);
+        log_line("Reloaded the quotas and the allowed hosts from %s.", server->settings->config);
+    }
+    host_rules_clear(&server->reloaded.hosts);
 }
 
 static void adopt_tokens(struct server *server)
 {
-    tokens_clear(&server->routes.tokens);
-    server->routes.tokens = server->read;
-    server->routes.manager->principal_count = server->read.principal_count;
-    server->read = (struct tokens){ 0 };
+    if (server->tokens_error.code) {
+        log_line("The earlier tokens still hold. %s", server->tokens_error.message);
+        tokens_clear(&server->tokens);
+        return;
+    }
+    routes_replace_tokens(&server->routes, &server->tokens);
+    log_line("Reloaded the tokens; principals: %zu.", server->routes.tokens.principal_count);
 }
 
 static void reload(struct server *server);
 
-static void on_tokens_read(uv_work_t *work, int status)
+static void on_files_read(uv_work_t *work, int status)
 {
     struct server *server = container_of(work, struct server, reading);
-    if (server->read_error.code) {
-        log_line("The earlier tokens still hold. %s", server->read_error.message);
-        tokens_clear(&server->read);
-    } else {
+    if (server->settings->config)
+        adopt_settings(server);
+    if (server->token_file)
         adopt_tokens(server);
-        log_line("Reloaded the tokens; principals: %zu.", server->routes.tokens.principal_count);
-    }
     server->is_reading = false;
     if (server->must_read_again)
         reload(server);
@@ -53,10 +77,10 @@ static void on_tokens_read(uv_work_t *work, int status)
 static void reload(struct server *server)
 {
     server->must_read_again = server->is_reading;
-    if (server->is_reading || !server->token_file)
+    if (server->is_reading)
         return;
     server->is_reading = true;
-    uv_queue_work(server->deadline.loop, &server->reading, read_tokens, on_tokens_read);
+    uv_queue_work(server->deadline.loop, &server->reading, read_files, on_files_read);
 }
 
 static int load_tokens(struct server *server, struct error *err)
@@ -68,9 +92,9 @@ static int load_tokens(struct server *server, struct error *err)
                                              : xasprintf("%s/" TOKENS_IN_STATE_DIRECTORY,
                                                          server->routes.manager->store.path);
     if ((!options->token_file && tokens_make_file(server->token_file, LOCAL_PRINCIPAL, err) < 0) ||
-        tokens_read(&server->read, server->token_file, err) < 0)
+        tokens_read(&server->tokens, server->token_file, err) < 0)
         return -1;
-    adopt_tokens(server);
+    routes_replace_tokens(&server->routes, &server->tokens);
     if (server->routes.tokens.principal_count == 0)
         return fail(err, ERR_INVALID_ARGUMENT, "%s has no token. Add a line of PRINCIPAL TOKEN.",
                     server->token_file);
@@ -98,9 +122,24 @@ static void shut_down(struct routes *routes)
         routes_close(routes);
 }
 
-static void on_drain_timeout(uv_timer_t *timer)
+static bool has_work(const struct routes *routes)
 {
-    shut_down(&container_of(timer, struct server, deadline)->routes);
+    return routes->load.requests > 0 || manager_count_jobs(routes->manager) > 0;
+}
+
+static void check_drained(uv_timer_t *timer)
+{
+    struct server *server = container_of(timer, struct server, deadline);
+    if (has_work(&server->routes) && uv_now(timer->loop) < server->drain_until_ms)
+        uv_timer_start(timer, check_drained, DRAIN_CHECK_MS, 0);
+    else
+        shut_down(&server->routes);
+}
+
+static void on_requests_ended(struct routes *routes)
+{
+    if (routes->manager->closing || !has_work(routes))
+        shut_down(routes);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
@@ -109,10 +148,12 @@ static void on_signal(uv_signal_t *handle, int number)
     struct routes *routes = &server->routes;
     if (number == SIGHUP) {
         reload(server);
-    } else if (number == SIGTERM && !routes->is_draining && routes->load.requests > 0) {
+    } else if (number == SIGTERM && !routes->is_draining && has_work(routes)) {
         routes->is_draining = true;
-        uv_timer_start(&server->deadline, on_drain_timeout, routes->options->drain_ms, 0);
-        log_line("Draining; requests under way: %zu.", routes->load.requests);
+        server->drain_until_ms = uv_now(handle->loop) + routes->options->drain_ms;
+        uv_timer_start(&server->deadline, check_drained, 0, 0);
+        log_line("Draining; requests under way: %zu, jobs: %zu.", routes->load.requests,
+                 manager_count_jobs(routes->manager));
     } else {
         shut_down(routes);
     }
@@ -133,7 +174,9 @@ static void announce(const struct server *server)
 int serve_http(const struct settings *settings, struct manager *manager,
                const struct mcp_server *mcp)
 {
-    struct server server = { .routes = { &settings->http, manager, mcp, .drained = shut_down } };
+    struct server server = { .routes = { &settings->http, manager, mcp,
+                                         .drained = on_requests_ended },
+                             .settings = settings };
     struct quit_signals signals;
     struct error err;
     manager->metrics = metrics_new();
@@ -155,7 +198,7 @@ int serve_http(const struct settings *settings, struct manager *manager,
     uv_close((uv_handle_t *)&server.deadline, NULL);
     quit_signals_close(&signals);
     routes_free(&server.routes);
-    tokens_clear(&server.read);
+    tokens_clear(&server.tokens);
     free(server.token_file);
     metrics_free(manager->metrics);
     return !is_open;

@@ -3,6 +3,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/commands/serve.h"
+#include "mcp/elicitation.h"
 #include "mcp/stdio_transport.h"
 #include "sandbox/pool.h"
 
@@ -86,8 +87,9 @@ int serve_stdio(const struct settings *settings, struct manager *manager,
     struct client client = { .manager = manager,
                              .principal = LOCAL_PRINCIPAL,
                              .directory = settings->require_id ? NULL : directory };
-    run(&(struct server){ .manager = manager },
-        &(struct mcp_peer){ .server = mcp, .client = &client });
+    struct mcp_peer peer = { .server = mcp, .client = &client };
+    run(&(struct server){ .manager = manager }, &peer);
+    elicitation_clear(&peer);
     client_clear(&client);
     return 0;
 }

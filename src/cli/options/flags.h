@@ -19,14 +19,21 @@ enum {
     FOR_SHELL = 1 << 9,
     FOR_DIFF = 1 << 10,
     FOR_APPLY = 1 << 11,
+    FOR_LOGS = 1 << 12,
+    FOR_CP = 1 << 13,
+    FOR_ALLOW = 1 << 14,
+    FOR_STOP = 1 << 15,
+    FOR_RM = 1 << 16,
+    FOR_UI = 1 << 17,
 
     FOR_SERVERS = FOR_SERVE | FOR_CONFIG,
     FOR_RUNNERS = FOR_SERVERS | FOR_RUN | FOR_SHELL,
     FOR_QUERIES = FOR_AUDIT | FOR_USAGE,
     FOR_CHANGES = FOR_DIFF | FOR_APPLY,
+    FOR_ONE_SANDBOX = FOR_SHELL | FOR_CHANGES | FOR_LOGS | FOR_CP | FOR_ALLOW | FOR_STOP | FOR_RM,
     /* These start a stopped sandbox for a moment, on whichever backend has it. */
-    FOR_VISITORS = FOR_CHANGES | FOR_GC,
-    FOR_EVERY = 0xfff,
+    FOR_VISITORS = FOR_CHANGES | FOR_GC | FOR_CP | FOR_RM | FOR_UI,
+    FOR_EVERY = 0x3ffff,
 };
 
 enum flag_kind {

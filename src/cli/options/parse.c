@@ -51,12 +51,11 @@ static int parse_flag(struct settings *settings, unsigned command, char ***argv,
 static int parse_operand(struct settings *settings, unsigned command, const char *word,
                          struct error *err)
 {
-    if (!settings->operand &&
-        command & (FOR_RUN | FOR_SHELL | FOR_CONFIG | FOR_IMAGE | FOR_CHANGES))
+    if (!settings->operand && command & (FOR_RUN | FOR_CONFIG | FOR_IMAGE | FOR_ONE_SANDBOX))
         settings->operand = word;
-    else if (command & FOR_CHANGES)
+    else if (command & (FOR_CHANGES | FOR_ALLOW | FOR_STOP | FOR_RM))
         json_array_append_new(settings->paths, json_from_text(word));
-    else if (!settings->second_operand && command == FOR_IMAGE)
+    else if (!settings->second_operand && command & (FOR_IMAGE | FOR_CP))
         settings->second_operand = word;
     else
         return fail(err, ERR_INVALID_ARGUMENT, "'%s' is one argument too many.", word);
@@ -95,6 +94,20 @@ static int default_state_dir(struct settings *settings, struct error *err)
                        &(const char *){ path }, err);
 }
 
+static int check_spend_quota(const struct manager_options *options, struct error *err)
+{
+    const struct enabled_backends *offers = &options->backends;
+    bool all_are_free = true;
+    for (size_t i = 0; i < offers->count; i++)
+        all_are_free &= prices_are_zero(&offers->list[i].prices);
+    if (options->quotas.spend_a_day > 0 && all_are_free)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "--quota-spend would never be hit, as sandboxes cost nothing. Add a price, "
+                    "such as --price %s:hour=0.05.",
+                    offers->list[0].backend->name);
+    return 0;
+}
+
 static int read_prices(struct settings *settings, struct error *err)
 {
     struct enabled_backends *offers = &settings->manager.backends;
@@ -114,15 +127,7 @@ static int read_prices(struct settings *settings, struct error *err)
                          offer ? &offers->list[offer - offers->list].prices : &unused, err) < 0)
             return -1;
     }
-    bool all_are_free = true;
-    for (size_t i = 0; i < offers->count; i++)
-        all_are_free &= prices_are_zero(&offers->list[i].prices);
-    if (settings->manager.quotas.spend_a_day > 0 && all_are_free)
-        return fail(err, ERR_INVALID_ARGUMENT,
-                    "--quota-spend would never be hit, as sandboxes cost nothing. Add a price, "
-                    "such as --price %s:hour=0.05.",
-                    example);
-    return 0;
+    return check_spend_quota(&settings->manager, err);
 }
 
 static int load_policy(struct settings *settings, unsigned command, struct error *err)
@@ -174,9 +179,10 @@ static int resolve_and_check(struct settings *settings, unsigned command, struct
     return load_policy(settings, command, err);
 }
 
-int settings_parse(struct settings *settings, unsigned command, char **argv, struct error *err)
+static int read_values(struct settings *settings, unsigned command, char **argv, struct error *err)
 {
-    *settings = (struct settings){ .flags = json_array(),
+    *settings = (struct settings){ .argv = argv,
+                                   .flags = json_array(),
                                    .paths = json_array(),
                                    .strings = json_array(),
                                    .manager.pool_size = POOL_UNSET,
@@ -185,9 +191,15 @@ int settings_parse(struct settings *settings, unsigned command, char **argv, str
         if (flag->default_value &&
             value_apply(settings, flag, &(const char *){ flag->default_value }, err) < 0)
             return -1;
-    if (parse_arguments(settings, command, argv, err) < 0)
+    return parse_arguments(settings, command, argv, err);
+}
+
+int settings_parse(struct settings *settings, unsigned command, char **argv, struct error *err)
+{
+    if (read_values(settings, command, argv, err) < 0)
         return -1;
     settings->manager.is_brief = command != FOR_SERVE;
+    settings->manager.may_reload = settings->http.address && settings->config;
     struct error why;
     if (resolve_and_check(settings, command, &why) < 0)
         return settings->config ? fail(err, why.code, "With the flags and %s: %.900s",
@@ -201,12 +213,30 @@ int settings_parse(struct settings *settings, unsigned command, char **argv, str
     return settings_check_files(settings, err);
 }
 
+static void clear_values(struct settings *settings)
+{
+    json_decref(settings->flags);
+    json_decref(settings->paths);
+    json_decref(settings->strings);
+}
+
+int settings_reload(const struct settings *running, struct reloaded_settings *out,
+                    struct error *err)
+{
+    __attribute__((cleanup(clear_values))) struct settings settings;
+    if (read_values(&settings, FOR_SERVE, running->argv, err) < 0)
+        return -1;
+    settings.manager.backends = running->manager.backends; /* with the prices that apply */
+    out->quotas = settings.manager.quotas;
+    return check_spend_quota(&settings.manager, err) < 0
+               ? -1
+               : host_rules_read(&out->hosts, settings.policy_flags.hosts, err);
+}
+
 void settings_clear(struct settings *settings)
 {
     redact_log(NULL);
     redactor_free(settings->redactor);
     policy_clear(&settings->policy);
-    json_decref(settings->flags);
-    json_decref(settings->paths);
-    json_decref(settings->strings);
+    clear_values(settings);
 }

@@ -12,7 +12,7 @@ struct settings {
     struct policy policy;
     bool require_id, json, help, with_disk, all_backends;
     const char *config, *language, *code, *name, *log_format;
-    uint64_t timeout_ms;
+    uint64_t timeout_ms, port;
     enum redaction_level redaction;
     struct redactor *redactor;
     json_t *patterns, *prices;
@@ -27,7 +27,8 @@ struct settings {
     } changes;
 
     const char *operand, *second_operand; /* positional arguments, or NULL */
-    json_t *paths;                        /* those after the first, for diff and apply */
-    json_t *flags;                        /* the flags as given, normalised, as an argv array */
+    json_t *paths;                        /* those after the first, for a command that takes many */
+    char **argv;
+    json_t *flags;   /* the flags as given, normalised, as an argv array */
     json_t *strings; /* owns whatever the members above point to, apart from argv */
 };

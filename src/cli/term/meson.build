@@ -4,4 +4,5 @@ cli_sources += files(
   'printer.c',
   'progress.c',
   'quit_signals.c',
+  'raw_mode.c',
 )

@@ -4,16 +4,24 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-static void print_in_pool(uv_work_t *work)
+ssize_t print_chunks(const struct buffer *chunks)
 {
-    struct printer *printer = container_of(work, struct printer, work);
     struct chunk chunk;
-    for (size_t offset = 0; chunk_next(&printer->printing, &offset, &chunk);) {
+    size_t offset = 0;
+    while (chunk_next(chunks, &offset, &chunk)) {
         /* As when running a script, the value of the last expression is not printed. */
         int fd = chunk.kind == CHUNK_STDOUT ? STDOUT_FILENO : STDERR_FILENO;
         if (chunk.kind != CHUNK_RESULT && write_all(fd, chunk.bytes, chunk.length) < 0)
-            printer->error = errno;
+            return -1;
     }
+    return (ssize_t)offset;
+}
+
+static void print_in_pool(uv_work_t *work)
+{
+    struct printer *printer = container_of(work, struct printer, work);
+    if (print_chunks(&printer->printing) < 0)
+        printer->error = errno;
 }
 
 static void start_printing(struct printer *printer);

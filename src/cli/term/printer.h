@@ -23,3 +23,6 @@ struct printer {
 /* The bytes are encoded output chunks, and may be split at any point. */
 void printer_add(struct printer *printer, const char *bytes, size_t length);
 void printer_clear(struct printer *printer);
+
+/* Prints the complete chunks at once, and blocks. Returns their length, or -1 with errno. */
+ssize_t print_chunks(const struct buffer *chunks);

@@ -19,6 +19,7 @@
 #define SERIAL_BITS 127
 
 struct ca_store {
+    bool is_read;
     struct buffer extra, system;
     EVP_PKEY *ca_key, *host_key;
     X509 *ca;
@@ -241,13 +242,21 @@ static void read_system_bundle(struct ca_store *store)
     }
 }
 
+void ca_store_read_certificates(struct ca_store *store, const struct policy *policy)
+{
+    if (store->is_read)
+        return;
+    store->is_read = true;
+    read_extra_certificates(store, policy);
+    read_system_bundle(store);
+}
+
 struct ca_store *ca_store_new(const struct policy *policy, struct error *err)
 {
     struct ca_store *store = xzalloc(sizeof *store);
-    if (policy->hosts.count == 0)
+    if (policy->hosts.count == 0 && policy->secret_count == 0)
         return store;
-    read_extra_certificates(store, policy);
-    read_system_bundle(store);
+    ca_store_read_certificates(store, policy);
     bool intercepts_tls = policy->secret_count > 0 || policy->registry_paths.count > 0;
     if (!intercepts_tls || (create_ca(store) && create_client_context(store)))
         return store;

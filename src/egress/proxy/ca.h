@@ -24,3 +24,6 @@ const char *ca_store_system_bundle(const struct ca_store *store);
  * real host. Both return NULL on failure. */
 SSL *ca_store_tls_server(struct ca_store *store, const char *host);
 SSL *ca_store_tls_client(struct ca_store *store, const char *host);
+
+/* Call this before the first host is allowed, if the policy has none. It reads a few files once. */
+void ca_store_read_certificates(struct ca_store *store, const struct policy *policy);

@@ -17,7 +17,11 @@ int open_copy(struct channel *channel, const json_t *args, struct error *err)
 {
     json_auto_t *resolved = json_deep_copy(args);
     auto_free char *path = files_path(args);
-    json_set_string(resolved, "path", path);
+    const char *name = json_get_string(args, "name", NULL);
+    struct stat status;
+    bool goes_inside = name && stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+    auto_free char *inside = goes_inside ? path_join(path, name) : NULL;
+    json_set_string(resolved, "path", inside ?: path);
     json_set_string(resolved, "logs", guest.logs);
     if (streq(json_get_string(args, "op", ""), "unpack"))
         json_set_count(resolved, "room", disk_available());

@@ -10,12 +10,12 @@
 #include "guest/core/config.h"
 #include "guest/core/loop.h"
 #include "guest/core/privilege.h"
-#include "guest/limits/du.h"
 #include "guest/limits/events.h"
 #include "guest/limits/fast_writers.h"
 #include "guest/proc/procfs.h"
 #include "guest/proc/tag.h"
 #include "guest/proc/unlinked_files.h"
+#include "os/du.h"
 #include "os/fd.h"
 
 /* Deletions outside the sandbox can hide a fall in free space, so while a job runs, a small tree is
@@ -56,6 +56,7 @@ enum tree {
 };
 
 static struct {
+    uint64_t own_limit, quota;
     bool known;
     bool is_large;     /* a scan takes more than one slice */
     bool is_in_memory; /* on tmpfs, where write_bytes stays 0 */
@@ -281,6 +282,31 @@ uint64_t disk_check(void)
                                                              : left / LIMIT_FILL_BYTES_PER_MS;
 }
 
+void disk_set_limit(uint64_t bytes)
+{
+    disk.own_limit = bytes;
+    guest.limits.disk = disk.quota > 0 ? MIN(bytes, disk.quota) : bytes;
+}
+
+void disk_set_quota(uint64_t bytes)
+{
+    disk.quota = bytes;
+    disk_set_limit(disk.own_limit);
+    disk_recheck_if_over();
+}
+
+void disk_measure(void)
+{
+    if (is_watched() && (!disk.is_large || monotonic_ms() >= disk.next_scan_ms))
+        measure();
+}
+
+bool disk_read_measurement(uint64_t *bytes)
+{
+    *bytes = disk.used;
+    return !timer_is_running(&disk.slice);
+}
+
 void disk_recheck_if_over(void)
 {
     if (disk.kill_threshold > 0 || guest.limits.file_size > 0)
@@ -320,6 +346,11 @@ int disk_require_space(uint64_t bytes, struct error *err)
         measure();
     if (disk.used + bytes <= guest.limits.disk)
         return 0;
+    if (guest.limits.disk < disk.own_limit)
+        return fail(err, ERR_LIMIT,
+                    "That would take your sandboxes and snapshots over the server's --quota-disk, "
+                    "which leaves %" PRIu64 " MB for this one. Delete some first.",
+                    guest.limits.disk / MIB);
     return fail(err, ERR_LIMIT,
                 "That would take the sandbox's files over its disk limit of %" PRIu64
                 " MB (disk_mb, up to the server's --disk-mb). Delete some first.",

@@ -6,7 +6,16 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "guest/limits/du.h"
+#include "os/du.h"
+
+/* The limit is the lower of these two. A quota of 0 is none. */
+void disk_set_limit(uint64_t bytes);
+void disk_set_quota(uint64_t bytes);
+
+/* Starts a scan, unless a large tree has just had one. The second function returns false while a
+ * scan is under way, and then gives the previous one's result. */
+void disk_measure(void);
+bool disk_read_measurement(uint64_t *bytes);
 
 /* Enforces the limit. Returns how many milliseconds may pass before the next check. */
 uint64_t disk_check(void);

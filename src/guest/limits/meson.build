@@ -1,10 +1,10 @@
 guest_sources += files(
   'activity.c',
   'disk.c',
-  'du.c',
   'events.c',
   'fast_writers.c',
   'limit_errors.c',
+  'measure.c',
   'meminfo.c',
   'memory.c',
   'pid_limit.c',

@@ -24,7 +24,32 @@ struct sample {
 };
 
 static struct usage reported;
-static uint64_t sampled_ms;
+static uint64_t sampled_ms, memory_bytes;
+
+static struct {
+    uint64_t since_ms, cpu_ms, percent;
+} load;
+
+/* CPU time is counted in ticks, so a shorter interval would give a coarse figure. */
+static void update_load(uint64_t cpu_ms)
+{
+    uint64_t elapsed_ms = sampled_ms - load.since_ms;
+    if (elapsed_ms < SAMPLE_INTERVAL_MS / 2)
+        return;
+    load.percent = (cpu_ms - load.cpu_ms) * 100 / elapsed_ms;
+    load.since_ms = sampled_ms;
+    load.cpu_ms = cpu_ms;
+}
+
+uint64_t usage_cpu_percent(void)
+{
+    return load.percent;
+}
+
+uint64_t usage_memory_bytes(void)
+{
+    return memory_bytes;
+}
 
 static void add_process(pid_t pid, void *ctx)
 {
@@ -65,13 +90,16 @@ void usage_report(void)
     getrusage(RUSAGE_CHILDREN, &ended);
     procfs_for_each_descendant(add_process, &live);
     sampled_ms = monotonic_ms();
-    meminfo_update(live.own_kib * KIB, memory_in_files());
+    uint64_t in_files = memory_in_files();
+    meminfo_update(live.own_kib * KIB, in_files);
+    memory_bytes = live.own_kib * KIB + in_files;
 
     uint64_t tick_ms = 1000 / (uint64_t)sysconf(_SC_CLK_TCK), of_cgroup = cpu_ms_of_cgroup();
     uint64_t cpu_ms = MAX(cpu_ms_of(&ended) + live.ticks * tick_ms, of_cgroup);
     activity_note_cpu(cpu_ms - live.ignored_ticks * tick_ms);
     uint64_t peak_kib = MAX(MAX(live.own_kib, live.largest_kib), (uint64_t)ended.ru_maxrss);
     struct usage now = { MAX(reported.cpu_ms, cpu_ms), MAX(reported.peak_kib, peak_kib) };
+    update_load(MAX(now.cpu_ms, load.cpu_ms));
     if ((now.cpu_ms == reported.cpu_ms && now.peak_kib == reported.peak_kib) ||
         stream_is_congested())
         return;
@@ -84,6 +112,7 @@ void usage_report_if_due(void)
 {
     /* Do not make a sandbox's first call wait for a sample. */
     sampled_ms = sampled_ms ?: monotonic_ms();
+    load.since_ms = load.since_ms ?: sampled_ms;
     if (monotonic_ms() - sampled_ms >= SAMPLE_INTERVAL_MS)
         usage_report();
 }

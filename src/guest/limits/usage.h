@@ -6,6 +6,10 @@
 
 void usage_report(void);
 
+/* As of the last usage_report. 100% is one CPU, over about the last second. */
+uint64_t usage_cpu_percent(void);
+uint64_t usage_memory_bytes(void);
+
 /* As usage_report, unless the last sample is less than 500 ms old. */
 void usage_report_if_due(void);
 

@@ -208,7 +208,7 @@ int changes_select(struct project *project, struct side *side, struct buffer *ch
 
 /* Reporting */
 
-static json_t *describe(const struct change *change)
+json_t *change_to_json(const struct change *change)
 {
     return json_pack("{s:o, s:i, s:o*, s:s*}", "path", json_from_text(change->new.path), "status",
                      change_status(change), "old_path",
@@ -223,7 +223,7 @@ static void choose(const struct buffer *changes, bool with_warning, json_t **cho
     array_each (const struct change, change, changes) {
         if ((change->warning != NULL) != with_warning || *size > MAX_LIST_BYTES)
             continue;
-        json_auto_t *item = describe(change);
+        json_auto_t *item = change_to_json(change);
         *size += json_dumpb(item, NULL, 0, JSON_COMPACT) + strlen(",");
         if (*size <= MAX_LIST_BYTES)
             chosen[change - (const struct change *)changes->data] = json_incref(item);

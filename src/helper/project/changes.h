@@ -11,6 +11,7 @@ int changes_find(struct project *project, struct side *side, bool reports, struc
  * the changes in the report. */
 int changes_select(struct project *project, struct side *side, struct buffer *changes);
 
+json_t *change_to_json(const struct change *change);
 void changes_report(struct project *project, const struct buffer *changes);
 
 /* Appends the files that advance the baseline past these changes, as struct file. */

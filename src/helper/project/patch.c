@@ -4,6 +4,7 @@
 #include <git2/sys/repository.h>
 
 #include "base/text.h"
+#include "helper/project/changes.h"
 #include "os/fd.h"
 
 /* A larger file counts as binary. */
@@ -218,6 +219,15 @@ static void append_stat(struct buffer *into, const struct change *change, git_di
     buffer_puts(into, "\n");
 }
 
+static void append_as_json(struct buffer *into, const struct change *change, const git_buf *text)
+{
+    json_auto_t *item = change_to_json(change);
+    json_set_string(item, "status", change_status_names[change_status(change)]);
+    json_object_set_new(item, "patch", json_from_bytes(text->ptr ?: "", text->size));
+    json_append_dump(into, item);
+    buffer_puts(into, "\n");
+}
+
 static int append_change(struct project *project, const struct change *change,
                          enum patch_format format, const char *prefix, struct buffer *into)
 {
@@ -230,7 +240,10 @@ static int append_change(struct project *project, const struct change *change,
         append_stat(into, change, diff);
     else if (git_diff_to_buf(&text, diff, GIT_DIFF_FORMAT_PATCH) < 0)
         return fail_to_compare(project, change->new.path);
-    buffer_append(into, text.ptr, text.size);
+    if (format == PATCH_BY_FILE)
+        append_as_json(into, change, &text);
+    else
+        buffer_append(into, text.ptr, text.size);
     return project->err.code ? -1 : 0;
 }
 

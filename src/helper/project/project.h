@@ -68,10 +68,3 @@ int project_apply(struct project *project);
 int project_pull(struct project *project);
 int project_undo(struct project *project);
 int project_branch(struct project *project);
-
-/* A growable array in a struct buffer. */
-#define array_add(array, item) buffer_append(array, &(item), sizeof(item))
-#define array_count(array, type) ((array)->length / sizeof(type))
-#define array_each(type, item, array)                      \
-    for (__typeof__(type) *(item) = (void *)(array)->data; \
-         (item) && (const char *)(item) < (array)->data + (array)->length; (item)++)

@@ -35,7 +35,7 @@ enabled_backends_find(const struct enabled_backends *enabled, const struct backe
 /* Per principal. Each is 0 for no limit. */
 struct quotas {
     size_t calls_a_minute, sandboxes;
-    uint64_t cpu_ms_a_day;
+    uint64_t cpu_ms_a_day, disk_mb;
     double spend_a_day;
 };
 
@@ -56,7 +56,7 @@ struct manager_options {
     struct limits limits; /* each sandbox's default and ceiling */
     bool no_standby, allow_gpu;
     bool pool_may_cost; /* --pool was given, so warm sandboxes may run on a provider that charges */
-    const struct policy *policy;
+    struct policy *policy;                           /* only manager_reload changes it */
     const char *expose_bind, *expose_host, *preload; /* each may be NULL */
 
     enum validation validation;
@@ -64,6 +64,9 @@ struct manager_options {
     const struct redactor *redactor;
     enum audit_level audit_level;
     struct quotas quotas;
+    bool may_reload; /* so daily quotas may be set later */
+    bool asks;       /* a user's answer may allow a host or an apply */
+    uint64_t ask_timeout_ms;
     bool is_brief; /* the manager serves one command line, and no client */
 };
 
@@ -76,8 +79,9 @@ struct manager {
     struct record_sync record_sync;
     struct audit audit;
     struct ca_store *trust;
-    size_t principal_count;  /* how many share the server, if it has tokens */
-    struct metrics *metrics; /* NULL if nobody can ask for them */
+    json_t *principal_grants; /* see struct egress_owner */
+    size_t principal_count;   /* how many share the server, if it has tokens */
+    struct metrics *metrics;  /* NULL if nobody can ask for them */
     bool closing;
 
     /* The rest belongs to src/sandbox. */
@@ -97,6 +101,7 @@ struct manager {
     uv_timer_t meter_timer;
     uint64_t usage_rows; /* made so far, which numbers them */
     LIST_HEAD(, quota_account) quota_accounts;
+    LIST_HEAD(, disk_account) disk_accounts;
 };
 
 /* How many sandboxes count toward --max-sandboxes. */

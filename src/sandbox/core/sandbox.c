@@ -146,6 +146,17 @@ void sandbox_set_browser(struct sandbox *box, struct browser *browser)
     box->browser = browser;
 }
 
+bool sandbox_can_be_queried(const struct sandbox *box)
+{
+    bool may_be_suspended = box->state == SANDBOX_PAUSED && box->backend->suspend;
+    return sandbox_is_live(box) && sandbox_was_set_up(box) && !may_be_suspended;
+}
+
+struct timeline_writer *sandbox_timeline(struct sandbox *box)
+{
+    return &box->timeline;
+}
+
 void sandbox_log(const struct sandbox *box, const char *event, const char *reason)
 {
     audit_event(&box->manager->audit, box->id, box->metadata, event, reason);

@@ -9,6 +9,7 @@
 
 #include <sys/queue.h>
 
+#include "audit/timeline.h"
 #include "backends/backend.h"
 #include "egress/egress.h"
 #include "sandbox/core/call_gate.h"
@@ -59,6 +60,7 @@ void sandbox_save_metadata(struct sandbox *box);
 const struct sandbox_dir *sandbox_dir(const struct sandbox *box);
 
 struct egress *sandbox_egress(struct sandbox *box);
+struct timeline_writer *sandbox_timeline(struct sandbox *box);
 
 /* NULL unless a browser is running in it. */
 struct browser *sandbox_browser(const struct sandbox *box);
@@ -77,6 +79,9 @@ enum stop_reason sandbox_stop_reason(const struct sandbox *box);
 
 /* What requests fail with. NULL while the sandbox is live. */
 const struct error *sandbox_stop_error(const struct sandbox *box);
+
+/* Whether its guest agent would answer a request without being waited for or woken. */
+bool sandbox_can_be_queried(const struct sandbox *box);
 
 /* These two stay true after a stop. */
 bool sandbox_was_launched(const struct sandbox *box);

@@ -34,6 +34,13 @@ struct meter {
     bool is_unlogged, is_unsaved; /* more than wall time has changed since the row, or the record */
 };
 
+/* See usage/measure.h. */
+struct measurement {
+    struct guest_measurement latest;
+    uint64_t calls, cpu_ms; /* the meter's, at that time */
+    bool is_stable;         /* nothing was running that could change it */
+};
+
 struct sandbox {
     struct manager *manager;
     char id[ID_SIZE];
@@ -87,6 +94,9 @@ struct sandbox {
     struct daemons *daemons;
     struct mount_watch *mount_watch;
     struct meter meter;
+    struct measurement measurement;
+    uint64_t disk_quota; /* the bytes that the guest agent was last told it may use, or 0 */
+    struct timeline_writer timeline;
 
     /* core/idle.c */
     uv_timer_t timer;         /* for idleness and the lifetime, and then for the stop's deadline */

@@ -137,6 +137,9 @@ void sandbox_extend_stop(struct sandbox *box)
                    0);
 }
 
+static const struct error stopped_by_user = { ERR_UNAVAILABLE,
+                                              "The user stopped the sandbox. Its files are kept." };
+
 static void stop(struct sandbox *box, enum stop_reason reason, const struct error *why)
 {
     bool was_live = sandbox_is_live(box);
@@ -144,7 +147,8 @@ static void stop(struct sandbox *box, enum stop_reason reason, const struct erro
     if (!was_live)
         return;
     /* After a quota or a lost guard, code must not get the time that saving variables takes. */
-    box->may_save_variables = box->stop_reason == STOP_RESUMABLE && !why;
+    box->may_save_variables =
+        box->stop_reason == STOP_RESUMABLE && (!why || why == &stopped_by_user);
     if (!box->may_save_variables)
         sandbox_send_event(box, json_pack("{s:s}", "event", "killed"));
     bool may_sync = box->file_sync && box->stop_reason != STOP_DELETE;
@@ -165,6 +169,12 @@ void sandbox_stop(struct sandbox *box, enum stop_reason reason)
 void sandbox_stop_with_error(struct sandbox *box, const struct error *why)
 {
     stop(box, STOP_RESUMABLE, why);
+}
+
+void sandbox_stop_for_user(struct sandbox *box)
+{
+    sandbox_send_event(box, json_pack("{s:s, s:s}", "event", "stopping", "cause", "user"));
+    stop(box, STOP_RESUMABLE, &stopped_by_user);
 }
 
 void sandbox_abort(struct sandbox *box, const struct error *why)

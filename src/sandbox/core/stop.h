@@ -18,6 +18,9 @@ void sandbox_stop(struct sandbox *box, enum stop_reason reason);
 /* A resumable stop of a live sandbox, with `why` as the stop error. */
 void sandbox_stop_with_error(struct sandbox *box, const struct error *why);
 
+/* The same at a person's command, after which Python's variables are saved as usual. */
+void sandbox_stop_for_user(struct sandbox *box);
+
 /* Skips steps 3 and 4, for when the guest agent is gone, cannot be trusted, or never came. */
 void sandbox_abort(struct sandbox *box, const struct error *why);
 

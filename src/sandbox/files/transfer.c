@@ -60,8 +60,8 @@ struct transfer {
     uv_timer_t timer;
     struct tunnel *tunnel;
     struct dial *dial;
-    const struct host_rule *rule; /* the rule that allowed the dial */
-    unsigned references;          /* open handles, and the tunnel */
+    struct host_rule rule; /* the rule that allowed the dial */
+    unsigned references;   /* open handles, and the tunnel */
 };
 
 static TAILQ_HEAD(, transfer) queued = TAILQ_HEAD_INITIALIZER(queued),
@@ -163,9 +163,9 @@ static void on_dial_done(void *ctx, int given, const struct route *route, const 
     const struct secret *secret =
         policy_secret_for(transfer->box->manager->options.policy, &route->endpoint);
     if (err)
-        egress_note_refused(&transfer->box->egress, &route->endpoint, transfer->rule, route, err);
+        egress_note_refused(&transfer->box->egress, &route->endpoint, &transfer->rule, route, err);
     else
-        egress_note_clone(&transfer->box->egress, transfer->rule, route);
+        egress_note_clone(&transfer->box->egress, &transfer->rule, route);
     transfer->dial = NULL;
     helper_control_send(
         transfer->control,
@@ -192,7 +192,7 @@ static void dial_for_helper(struct transfer *transfer, const json_t *request)
     }
     spec.reach = permit.reach;
     spec.owner = &transfer->box->egress;
-    transfer->rule = permit.rule;
+    transfer->rule = *permit.rule;
     transfer->dial = dial_start(manager->loop, &spec, on_dial_done, transfer);
 }
 
@@ -279,7 +279,7 @@ static void add_job_settings(const struct sandbox *box, json_t *job,
     json_t *shares = json_array();
     for (size_t i = 0; i < manager->options.policy->share_count; i++)
         json_array_append_new(shares, json_from_text(manager->options.policy->shares[i].path));
-    json_object_set_new(job, "shares", shares);
+    json_object_update_missing_new(job, json_pack("{s:o}", "shares", shares));
     json_set_string(job, "state_dir", manager->store.path);
     json_set_count(job, "limit",
                    json_get_count(spec->args, "limit", box->spec.limits.disk_mb * MIB));

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "sandbox/core/sandbox_private.h"
+#include "sandbox/usage/disk_quota.h"
 #include "sandbox/usage/quota.h"
 
 /* How far the audit database may lag, and so how much usage a killed server loses: after a report
@@ -141,6 +142,11 @@ void meters_close(struct manager *manager)
     uv_close((uv_handle_t *)&manager->meter_timer, NULL);
 }
 
+void meters_check_quotas(struct manager *manager)
+{
+    tick_within(manager, 0);
+}
+
 static void note_change(struct sandbox *box)
 {
     box->meter.is_unlogged = box->meter.is_unsaved = true;
@@ -178,6 +184,8 @@ void meter_stop(struct sandbox *box)
 {
     if (box->meter.is_unsaved || sandbox_now_ms(box) - box->meter.saved_ms >= REPORT_LAG_MS)
         meter_save(box);
+    if (box->meter.row)
+        disk_quota_invalidate(box->manager, box->metadata->principal);
     json_decref(box->meter.row);
     box->meter.row = NULL;
 }
@@ -202,6 +210,7 @@ void meter_on_usage(struct sandbox *box, uint64_t cpu_ms, uint64_t peak_kib)
     if (!box->meter.row)
         return;
     note_change(box);
+    disk_quota_watch(box);
     if (sandbox_now_ms(box) - box->meter.logged_ms >= REPORT_LAG_MS)
         log_row(box);
     else

@@ -8,6 +8,9 @@
 void meters_open(struct manager *manager);
 void meters_close(struct manager *manager);
 
+/* Call it when the quotas have changed. */
+void meters_check_quotas(struct manager *manager);
+
 /* Call these when the sandbox gets an owner, and when its processes are gone. */
 void meter_start(struct sandbox *box);
 void meter_stop(struct sandbox *box);

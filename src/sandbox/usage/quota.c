@@ -155,7 +155,7 @@ int quota_admit_sandbox(const struct manager *manager, const char *principal, st
 
 void quota_charge(const struct sandbox *box, uint64_t cpu_ms, double cost)
 {
-    if (!quotas_are_daily(box->manager))
+    if (!quotas_are_daily(box->manager) && !box->manager->options.may_reload)
         return;
     struct quota_account *account = owner_of(box);
     account->cpu_ms += cpu_ms;

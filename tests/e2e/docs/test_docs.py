@@ -29,7 +29,7 @@ MISSING = {
     "image disk": "python:3.13",
     "image rm": "python:3.13",
 }
-LONG_RUNNING = re.compile("serve .*--http|--follow")
+LONG_RUNNING = re.compile("serve .*--http|--follow|sandpit ui")
 PREPARE = """
 echo word >words.txt; echo 'print(1)' >script.py; mkdir projects bin; ln -s bin build
 ln -s "$0" bin/sandpit; ln -s /bin/false bin/skopeo; ln -s /bin/false bin/kubectl
@@ -82,7 +82,9 @@ def test_documented_commands_run(host, name):
         if missing:
             assert code == 1 and missing in output, (command, output)
         else:
-            assert code == 0 or (code is None and re.search("/mcp|TIME", output)), (command, output)
+            assert code == 0 or (
+                code is None and re.search("/mcp|TIME|http://127|create_sandbox", output)
+            ), (command, output)
 
 
 def test_configuration_files_are_accepted(host):

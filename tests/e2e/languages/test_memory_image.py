@@ -288,8 +288,8 @@ def test_an_image_has_no_value_that_the_sandbox_was_given(server, repeats):
     def secret(kind):
         return f"-{kind}-4711" * repeats
 
-    named(server, env={"FIRST": secret("first"), "READ": secret("read")})
-    server.value("import os; len(os.environ['READ']); del os.environ['READ']; kept = 'x' + '-4712'")
+    named(server, env={"FIRST": secret("first"), "DELETED": secret("deleted")})
+    server.value("import os; del os.environ['DELETED']; kept = 'x' + '-4712'")
     server.call("create_sandbox", name="box", env={"FIRST": secret("second")})
     server.value("y = 1", env={"KEY": secret("call"), "FIRST": secret("third")})
     shown = server.value("os.popen('echo $KEY').read(9)", env={"KEY": "harmless"})

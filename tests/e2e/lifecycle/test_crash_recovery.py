@@ -131,7 +131,7 @@ def test_ls_and_gc(host, serve, scratch):
     assert states == {old: "ended", live: "running", damaged.name: "unreadable"}
     assert {each["name"] for each in listed["snapshots"]} == {old, "named"}
     rows = [line.split() for line in host.run("ls").stdout.decode().splitlines()]
-    assert [live, "live", "running"] in [row[:3] for row in rows]
+    assert [live, "live", "local", "running"] in [row[:4] for row in rows]
 
     assert host.run("gc").stdout.startswith(b"Removed: 0 sandboxes, 0 snapshots")
     assert host.run("gc", "--retention", "0").stdout.startswith(

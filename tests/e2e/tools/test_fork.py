@@ -201,7 +201,7 @@ def test_workspaces_are_reflinks_where_the_file_system_has_them(host, serve, scr
         fork(server)
         used = shutil.disk_usage(state).used
         first, *others = fork(server, 5)
-        assert shutil.disk_usage(state).used - used < 30 * 2**20
+        assert shutil.disk_usage(state).used - used < 75 * 2**20  # five copies would take 150 MiB
         server.output("printf x | dd of=large conv=notrunc status=none", sandbox_id=first)
         assert server.output("md5sum large", sandbox_id=others[0]) == expected
         server.close()

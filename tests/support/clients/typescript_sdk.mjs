@@ -1,6 +1,6 @@
-// typescript_sdk.mjs legacy|modern SERVER CALLS: prints the tools, then each call's result.
-// SERVER is a program, or a URL whose fragment is the token.
-const [era, command, calls] = process.argv.slice(2);
+// typescript_sdk.mjs legacy|modern SERVER CALLS [DECISION]: prints the tools, then each call's result.
+// SERVER is a program, or a URL whose fragment is the token. DECISION answers each elicitation.
+const [era, command, calls, decision] = process.argv.slice(2);
 const modern = era === "modern";
 const { Client } = await import(
   modern ? "@modelcontextprotocol/client" : "@modelcontextprotocol/sdk/client/index.js"
@@ -13,7 +13,15 @@ const { StreamableHTTPClientTransport } = await import(
 );
 
 const options = modern ? { versionNegotiation: { mode: { pin: "2026-07-28" } } } : {};
-const client = new Client({ name: "test", version: "1" }, options);
+const capabilities = decision ? { elicitation: { form: {} } } : {};
+const client = new Client({ name: "test", version: "1" }, { ...options, capabilities });
+if (decision) {
+  const { ElicitRequestSchema } = await import("@modelcontextprotocol/sdk/types.js");
+  client.setRequestHandler(modern ? "elicitation/create" : ElicitRequestSchema, () => ({
+    action: "accept",
+    content: { decision },
+  }));
+}
 if (command.startsWith("http")) {
   const [url, token] = command.split("#");
   const requestInit = { headers: { Authorization: `Bearer ${token}` } };

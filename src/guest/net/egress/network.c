@@ -38,9 +38,20 @@ int network_start(const json_t *settings, bool *is_transparent, struct error *er
 {
     if (host_rules_read(&outbound_rules, json_object_get(settings, "hosts"), err) < 0)
         return -1;
+    outbound_server_asks = json_get_flag(settings, "asks");
     *is_transparent = transparent_start() == 0;
     if (resolver_start(*is_transparent) < 0 || start_proxy() < 0 || net_config_write(settings) < 0)
         return fail(err, ERR_UNAVAILABLE,
                     "Cannot set up the sandbox's resolver and proxy: %m. See `sandpit doctor`.");
+    return 0;
+}
+
+int network_update(const json_t *settings, struct error *err)
+{
+    host_rules_clear(&outbound_rules);
+    if (host_rules_read(&outbound_rules, json_object_get(settings, "hosts"), err) < 0)
+        return -1;
+    if (json_object_get(settings, "authorities") && net_config_write(settings) < 0)
+        return fail(err, ERR_UNAVAILABLE, "Cannot write the CA certificates: %m.");
     return 0;
 }

@@ -14,3 +14,6 @@
 /* Starts the resolver and the proxy, and writes the files of net_config.h. `settings` holds
  * "hosts", "files", "authorities" and "fallback_authorities". */
 int network_start(const json_t *settings, bool *is_transparent, struct error *err);
+
+/* Replaces the allowed hosts, and writes the CA certificates if `settings` has any. */
+int network_update(const json_t *settings, struct error *err);

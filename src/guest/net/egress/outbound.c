@@ -4,6 +4,13 @@
 #include "guest/exec/job.h"
 
 struct host_rules outbound_rules;
+bool outbound_server_asks;
+
+bool outbound_may_dial(const struct endpoint *endpoint)
+{
+    return host_rules_permit(&outbound_rules, endpoint, &(struct permit){ 0 }) ||
+           (outbound_server_asks && host_may_be_offered(endpoint->host));
+}
 
 void outbound_report_denied(const char *host, uint16_t port)
 {

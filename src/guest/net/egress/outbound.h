@@ -6,6 +6,10 @@
 #include "wire/mux.h"
 
 extern struct host_rules outbound_rules;
+extern bool outbound_server_asks; /* its user, before it refuses a host that no rule allows */
+
+/* Whether a connection is for the server to decide. */
+bool outbound_may_dial(const struct endpoint *endpoint);
 
 /* Like stream_open_channel, but first announces the running jobs, so that the server can attribute
  * the connection to them. */

@@ -71,7 +71,7 @@ static void open_if_allowed(struct endpoint endpoint, uint32_t address, uint16_t
     for (size_t i = 0; i < MIN(opened, MAX_FORWARDERS); i++)
         if (forwarders[i].address == address && forwarders[i].endpoint.port == port)
             return;
-    if (!host_rules_permit(&outbound_rules, &endpoint, &(struct permit){ 0 }))
+    if (!outbound_may_dial(&endpoint))
         return;
     auto_fd int fd = sockets_bind(address, SOCK_STREAM, port);
     if (fd < 0 || listen(fd, SOMAXCONN) < 0)
@@ -87,11 +87,11 @@ static void open_if_allowed(struct endpoint endpoint, uint32_t address, uint16_t
 
 static void open_forwarders(const struct endpoint *host, uint32_t address)
 {
-    for (size_t i = 0; i < outbound_rules.count; i++) {
-        uint16_t port = outbound_rules.items[i].endpoint.port;
-        open_if_allowed(*host, address, port ?: 443);
-        open_if_allowed(*host, address, port ?: 80);
-    }
+    open_if_allowed(*host, address, 443);
+    open_if_allowed(*host, address, 80);
+    for (size_t i = 0; i < outbound_rules.count; i++)
+        if (outbound_rules.items[i].endpoint.port)
+            open_if_allowed(*host, address, outbound_rules.items[i].endpoint.port);
 }
 
 static uint32_t address_for(const char *name)
@@ -131,6 +131,14 @@ static void report_denied(const struct dns_question *question)
     last_ms = monotonic_ms();
 }
 
+static uint32_t resolve_outside(const struct endpoint *endpoint)
+{
+    uint32_t address = address_for(endpoint->host);
+    if (uses_forwarders)
+        open_forwarders(endpoint, address);
+    return address;
+}
+
 static uint32_t resolve(const struct dns_question *question)
 {
     struct endpoint endpoint;
@@ -139,12 +147,8 @@ static uint32_t resolve(const struct dns_question *question)
         return INADDR_LOOPBACK;
     /* The host alias always resolves, so that a later denial can name the port. */
     if (is_host && (streq(endpoint.host, HOST_ALIAS) ||
-                    host_rules_permit_some_port(&outbound_rules, &endpoint))) {
-        uint32_t address = address_for(endpoint.host);
-        if (uses_forwarders)
-            open_forwarders(&endpoint, address);
-        return address;
-    }
+                    host_rules_permit_some_port(&outbound_rules, &endpoint)))
+        return resolve_outside(&endpoint);
     /* A backend, or root in the sandbox, may have set another hostname. */
     struct utsname system;
     if (uname(&system) == 0 && strcasecmp(question->name, system.nodename) == 0)
@@ -153,6 +157,8 @@ static uint32_t resolve(const struct dns_question *question)
     json_auto_t *local_names = hosts_file_local_names();
     if (is_host && json_object_get(local_names, endpoint.host))
         return INADDR_LOOPBACK;
+    if (is_host && outbound_server_asks && host_may_be_offered(endpoint.host))
+        return resolve_outside(&endpoint);
     report_denied(question);
     return 0;
 }

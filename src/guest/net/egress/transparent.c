@@ -126,7 +126,7 @@ static int decide(const struct seccomp_notif *call)
     if (pending)
         return pending;
 
-    if (!host_rules_permit(&outbound_rules, &endpoint, &(struct permit){ 0 })) {
+    if (!outbound_may_dial(&endpoint)) {
         if (!is_own_address(address))
             outbound_report_denied(endpoint.host, endpoint.port);
         return CONNECT_CONTINUE;

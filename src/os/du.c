@@ -1,4 +1,4 @@
-#include "guest/limits/du.h"
+#include "os/du.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -76,6 +76,7 @@ static void change_directory(struct du *du)
     make_parent_marker(up && next ? next : du->directory, marker);
     du->is_incomplete = up && (!next || !streq(marker, mark + 1));
     buffer_truncate(&du->to_visit, (size_t)(mark - du->to_visit.data));
+    du->has_unreadable |= !next;
     if (!next)
         return;
     if (!up)

@@ -18,6 +18,7 @@ struct du_changes {
 struct du {
     uint64_t bytes, count;
     bool is_incomplete; /* a directory moved during the scan, so part of the tree was missed */
+    bool has_unreadable;
 
     DIR *directory; /* NULL unless a scan is under way */
     bool listed;

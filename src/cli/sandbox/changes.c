@@ -4,8 +4,8 @@
 
 #include "archive/unpack.h"
 #include "cli/commands/commands.h"
+#include "cli/sandbox/target.h"
 #include "cli/term/pager.h"
-#include "control/client.h"
 #include "os/fd.h"
 #include "store/project.h"
 #include "tools/format/changes_report.h"
@@ -13,71 +13,34 @@
 #define EXIT_CONFLICT 1
 #define EXIT_TROUBLE 2 /* as in diff(1) */
 
-struct target {
-    struct store store;
-    const char *principal;
-    char id[ID_SIZE];
-};
-
 static int report_failure(const struct error *err)
 {
     log_line("%s", err->message);
     return err->code == ERR_CONFLICT ? EXIT_CONFLICT : EXIT_TROUBLE;
 }
 
-/* Fails with ERR_EXPIRED if only its patch is left. */
-static int find_sandbox(struct target *target, const char *name, struct error *err)
+static int open_project(const struct settings *settings, struct control_target *target,
+                        struct error *err)
 {
-    uint64_t used_ms;
-    int resolved = store_resolve(&target->store, target->principal, name, target->id, err);
-    auto_metadata struct sandbox_metadata *metadata =
-        resolved < 0 ? NULL : store_peek(&target->store, target->id, &used_ms, err);
-    auto_free char *patch = store_patch_path(&target->store, target->principal, target->id);
-    if (metadata && metadata_is_owned_by(metadata, target->principal))
-        return metadata->project.host_path
-                   ? 0
-                   : fail(err, ERR_NOT_FOUND,
-                          "Sandbox '%s' has no project. `sandpit ls` shows those that have.", name);
-    if (!metadata && access(patch, F_OK) == 0)
-        return fail(err, ERR_EXPIRED,
-                    "Sandbox '%s' has expired. Its unapplied changes are in %s, for git apply.",
-                    name, patch);
-    if (!metadata && err->code != ERR_NOT_FOUND)
+    if (target_open(target, settings, settings->operand, err) < 0)
         return -1;
-    return fail(err, ERR_NOT_FOUND,
-                "There is no sandbox '%.80s' in %s. `sandpit ls` lists them; another's needs "
-                "--principal.",
-                name, target->store.path);
+    if (!target->metadata->project.host_path)
+        return fail(err, ERR_NOT_FOUND,
+                    "Sandbox '%s' has no project. `sandpit ls` shows those that have.",
+                    settings->operand);
+    return 0;
 }
 
-static int open_target(const struct settings *settings, struct target *target, struct error *err)
-{
-    *target = (struct target){ .store = { .root = -1, .sandboxes = -1 },
-                               .principal = settings->query.principal ?: LOCAL_PRINCIPAL };
-    if (!settings->operand || !store_name_is_valid(target->principal))
-        return fail(err, ERR_INVALID_ARGUMENT, "Name a sandbox from `sandpit ls`.");
-    if (store_open(&target->store, settings->manager.state_dir, err) < 0)
-        return -1;
-    return find_sandbox(target, settings->operand, err);
-}
-
-static void target_clear(struct target *target)
-{
-    store_close(&target->store);
-}
-#define auto_target __attribute__((cleanup(target_clear)))
-
-static json_t *call(const struct settings *settings, const struct target *target,
+static json_t *call(const struct settings *settings, const struct control_target *target,
                     const char *command, int output)
 {
-    json_auto_t *request = json_pack("{s:s, s:s, s:s, s:O, s:b}", "command", command, "sandbox",
-                                     target->id, "principal", target->principal, "paths",
-                                     settings->paths, "stat", settings->changes.stat);
+    json_t *request =
+        json_pack("{s:O, s:b}", "paths", settings->paths, "stat", settings->changes.stat);
     if (settings->changes.branch)
         json_set_string(request, "branch", settings->changes.branch);
     if (settings->changes.digest)
         json_set_string(request, "digest", settings->changes.digest);
-    return control_call(&target->store, &settings->manager, target->id, request, output);
+    return control_call(target, command, request, output);
 }
 
 static int show(const char *heading, int file, bool is_patch)
@@ -88,7 +51,7 @@ static int show(const char *heading, int file, bool is_patch)
     return EXIT_TROUBLE;
 }
 
-static int show_kept_patch(const struct target *target, const struct error *why)
+static int show_kept_patch(const struct control_target *target, const struct error *why)
 {
     auto_free char *path = store_patch_path(&target->store, target->principal, target->id);
     auto_free char *bundle = project_bundle_path(path);
@@ -119,9 +82,9 @@ static void describe_diff(const json_t *reply, bool lists_warnings, struct buffe
 /* The patch goes to a file first, so that the sandbox is free again while the user reads. */
 int command_diff(const struct settings *settings)
 {
-    auto_target struct target target;
+    auto_target struct control_target target;
     struct error err;
-    if (open_target(settings, &target, &err) < 0)
+    if (open_project(settings, &target, &err) < 0)
         return err.code == ERR_EXPIRED && !settings->changes.stat ? show_kept_patch(&target, &err)
                                                                   : report_failure(&err);
     auto_free char *path = xasprintf("%s/trash/patch-XXXXXX", target.store.path);
@@ -167,9 +130,9 @@ static void describe_apply(const struct settings *settings, const json_t *reply,
 
 int command_apply(const struct settings *settings)
 {
-    auto_target struct target target;
+    auto_target struct control_target target;
     struct error err;
-    if (open_target(settings, &target, &err) < 0)
+    if (open_project(settings, &target, &err) < 0)
         return report_failure(&err);
     json_auto_t *reply = call(settings, &target, settings->changes.undo ? "undo" : "apply", -1);
     auto_buffer struct buffer text = { 0 };

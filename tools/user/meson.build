@@ -1,0 +1,4 @@
+server_sources += files(
+  'question.c',
+  'timeline.c',
+)
