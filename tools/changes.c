@@ -142,7 +142,6 @@ static void succeed(struct changes_call *state, const struct changes_result *res
 static void on_done(void *ctx, const struct changes_result *result, const struct error *err)
 {
     auto_free struct changes_call *state = ctx;
-    auto_free char *digest = state->digest, *command = state->command;
     struct call *call = state->call;
     add_fields(call, result);
     json_set_flag(call->structured, "applied", !err && state->action != CHANGES_DIFF);
@@ -155,6 +154,8 @@ static void on_done(void *ctx, const struct changes_result *result, const struct
     else
         result_fail(call, err);
     closep(&state->patch);
+    free(state->digest);
+    free(state->command);
 }
 
 static struct changes_request request_for(const struct changes_call *state)

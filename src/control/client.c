@@ -134,6 +134,7 @@ int control_begin(const struct control_target *target, const char *command, json
     auto_fd int connection = connect_to_server(target, err);
     if (connection < 0 && err->code == ERR_NOT_FOUND && may_start)
         connection = control_socket_connect(&target->store, target->metadata->last_server);
+    closep(&turn);
     return connection < 0 || send_request(connection, owned, file, err) < 0 ? -1
                                                                             : take_fd(&connection);
 }

@@ -31,10 +31,10 @@ static void on_closed(uv_handle_t *handle)
 {
     auto_free struct open_question *open =
         container_of((uv_timer_t *)handle, struct open_question, timer);
-    auto_free char *subject = open->subject;
     struct operation *op = open->op;
     op->question = NULL;
     open->done(open->ctx, open->answer);
+    free(open->subject);
     if (open->resume)
         open->resume(op);
 }

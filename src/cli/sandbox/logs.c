@@ -83,10 +83,10 @@ int command_logs(const struct settings *settings)
     for (uint64_t cursor = 0, previous = 0;;) {
         struct timeline_page page =
             timeline_read_from(&target.store, target.id, TIMELINE_CALLS, cursor, PAGE_SIZE_BYTES);
-        json_auto_t *records = page.records;
         if (timeline_has_gap(cursor, page.start))
             log_line("Earlier calls have been dropped, to bound the log's size.");
         print_page(&page, settings->json, &previous);
+        json_decref(page.records);
         if (page.end == cursor &&
             (!settings->query.follow || faccessat(target.store.sandboxes, target.id, F_OK, 0) < 0))
             return 0;

@@ -40,7 +40,8 @@ function printable(text) {
  * @param {(Node | string | false | null | undefined)[]} children
  */
 export function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
+  const node = document.createElement(tag);
+  Object.assign(node, properties);
   for (const child of children) if (child) node.append(typeof child === "string" ? printable(child) : child);
   return node;
 }

@@ -33,16 +33,15 @@ function panel(title, rows) {
 /** @param {{port: number, url: string}} port */
 function portRow({ port, url }) {
   const text = url.split("?")[0];
-  const link = element("a", { href: url, target: "_blank", rel: "noreferrer" }, text);
-  return [element("code", {}, /^https?:/.test(url) ? link : text), element("span", { className: "faint" }, `port ${port}`)];
+  const link = /^https?:/.test(url) && element("a", { href: url, target: "_blank", rel: "noreferrer" }, text);
+  return [element("code", {}, link || text), element("span", { className: "faint" }, `port ${port}`)];
 }
 
 /** @param {string} sandbox */
 function downloadForm(sandbox) {
   const path = element("input", { required: true, placeholder: "out/report.pdf", ariaLabel: "Path in the sandbox" });
   const message = element("div", {});
-  const form = Object.assign(document.createElement("form"), { className: "bar" });
-  form.append(path, element("button", { className: "primary" }, "Download"));
+  const form = element("form", { className: "bar" }, path, element("button", { className: "primary" }, "Download"));
   form.onsubmit = async (event) => {
     event.preventDefault();
     try {
