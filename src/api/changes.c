@@ -116,7 +116,8 @@ static void on_transferred(void *ctx, json_t *written, json_t *clone, const stru
 
 static int check_request(const struct changes_request *request, struct error *err)
 {
-    if (request->action != CHANGES_APPLY && (request->branch || request->digest))
+    bool takes_digest = request->action == CHANGES_UNDO && request->is_from_user;
+    if (request->action != CHANGES_APPLY && (request->branch || (request->digest && !takes_digest)))
         return fail(err, ERR_INVALID_ARGUMENT, "%s is only for an apply. Leave it out.",
                     request->branch ? "branch" : "digest");
     if (request->branch && json_array_size(request->paths) > 0)

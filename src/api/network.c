@@ -94,17 +94,20 @@ void network_failures_clear(struct network_failures *failures)
 /* Allowing */
 
 /* Changes `granted_hosts`, and appends the host in its canonical form to the list. */
-static int change_grant(struct sandbox_metadata *metadata, const struct allow_request *request,
-                        const char *text, struct buffer *list, struct error *err)
+static int change_grant(struct operation *op, struct sandbox_metadata *metadata,
+                        const struct allow_request *request, const char *text, struct buffer *list,
+                        struct error *err)
 {
     struct host_rule rule;
     if (host_rule_parse(text, &rule, err) < 0)
         return -1;
     auto_free char *host = host_rule_format(&rule);
     append_to_list(list, host);
-    if (request->undo && json_object_del(metadata->granted_hosts, host) < 0)
+    bool was_for_all =
+        request->undo && hosts_revoke_from_principal(op->manager, op->client->principal, host);
+    if (request->undo && json_object_del(metadata->granted_hosts, host) < 0 && !was_for_all)
         return fail(err, ERR_NOT_FOUND,
-                    "%s is not among the hosts that were allowed for this sandbox alone. `sandpit "
+                    "%s is not among the hosts that you have allowed this sandbox. `sandpit "
                     "ls --json` lists those.",
                     host);
     if (request->is_offered && !host_may_be_offered(rule.endpoint.host))
@@ -113,14 +116,14 @@ static int change_grant(struct sandbox_metadata *metadata, const struct allow_re
 }
 
 /* Changes all or none, and returns a sentence that says so. */
-static char *change_grants(struct sandbox_metadata *metadata, const struct allow_request *request,
-                           struct error *err)
+static char *change_grants(struct operation *op, struct sandbox_metadata *metadata,
+                           const struct allow_request *request, struct error *err)
 {
     struct sandbox_metadata draft = { .granted_hosts = json_copy(metadata->granted_hosts) };
     auto_buffer struct buffer list = { 0 };
     for (size_t i = 0; i < json_array_size(request->hosts); i++) {
         const char *text = json_string_value(json_array_get(request->hosts, i)) ?: "";
-        if (change_grant(&draft, request, text, &list, err) < 0) {
+        if (change_grant(op, &draft, request, text, &list, err) < 0) {
             json_decref(draft.granted_hosts);
             return NULL;
         }
@@ -140,7 +143,7 @@ int api_allow_hosts(struct operation *op, const struct allow_request *request, s
     if (!box && store_claim(&manager->store, principal, op->spec.sandbox, &dir, err) < 0)
         return -1;
     auto_free char *sentence =
-        change_grants(box ? sandbox_metadata(box) : dir.metadata, request, err);
+        change_grants(op, box ? sandbox_metadata(box) : dir.metadata, request, err);
     if (!sentence)
         return -1;
     if (!box) {

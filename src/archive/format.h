@@ -42,4 +42,4 @@ struct record {
 
 #define TREE_LIMIT_MESSAGE                                                               \
     "It does not fit in the sandbox's disk limit of %d MB (disk_mb, up to the server's " \
-    "--disk-mb)."
+    "--disk-mb), or in what is left of any --quota-disk."

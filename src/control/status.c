@@ -59,6 +59,19 @@ static json_t *describe_blocked(struct sandbox *box)
     return hosts;
 }
 
+static json_t *describe_allowed(const struct sandbox *box)
+{
+    const struct sandbox_metadata *metadata = sandbox_metadata(box);
+    json_auto_t *all = json_copy(metadata->granted_hosts) ?: json_object();
+    json_object_update(
+        all, json_object_get(sandbox_manager(box)->principal_grants, metadata->principal));
+    json_t *hosts = json_array(), *unused;
+    const char *host;
+    json_object_foreach (all, host, unused)
+        json_array_append_new(hosts, json_string(host));
+    return hosts;
+}
+
 static json_t *describe(struct sandbox *box)
 {
     const struct guest_measurement *use = measure_latest(box);
@@ -69,6 +82,7 @@ static json_t *describe(struct sandbox *box)
         "jobs", describe_jobs(box), "processes", describe_daemons(box), "ports",
         ports_describe(box), "blocked_hosts", describe_blocked(box), "limits", "memory_mb",
         (json_int_t)limits->memory_mb, "disk_mb", (json_int_t)limits->disk_mb);
+    json_object_set_new(status, "allowed_hosts", describe_allowed(box));
     json_set_count(status, "idle_s", sandbox_idle_ms(box) / 1000);
     json_set_count(status, "cpu_percent", is_paused ? 0 : use->cpu_percent);
     json_set_count(status, "memory_bytes", use->memory_bytes);

@@ -100,8 +100,10 @@ static void on_output(void *ctx, const char *bytes, size_t length)
 
 static void on_ended(void *ctx, const struct exec_result *result, const struct error *err)
 {
-    static const struct error killed = { ERR_UNAVAILABLE,
-                                         "The sandbox was stopped, or the shell was killed." };
+    static const struct error killed = {
+        ERR_UNAVAILABLE,
+        "The sandbox was stopped, or its agent killed the shell or restored a snapshot."
+    };
     struct terminal *terminal = ctx;
     struct control_command *command = terminal->command;
     terminal->command = NULL;
@@ -115,7 +117,7 @@ static void on_ended(void *ctx, const struct exec_result *result, const struct e
     }
     if (result && result->reply.has_exit_code)
         json_set_count(command->reply, "exit_code", result->reply.exit_code);
-    user_note_operation(command->op, "The user closed the shell, and may have changed files.");
+    user_note_operation(command->op, "The user's shell has ended. They may have changed files.");
     control_finish(command, err);
 }
 

@@ -73,7 +73,9 @@ void control_verb_copy(struct control_command *command)
              &(struct copy_request){ .outward = json_get_flag(request, "outward"),
                                      .host_path = json_get_string(request, "host_path", ""),
                                      .path = json_get_string(request, "path", ""),
-                                     .overwrite = OVERWRITE_ALL,
+                                     .overwrite = json_get_flag(request, "overwrite")
+                                                      ? OVERWRITE_ALL
+                                                      : OVERWRITE_DEFAULT,
                                      .is_from_user = true,
                                      .name = json_get_string(request, "name", NULL) },
              on_copied, command);

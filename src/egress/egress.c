@@ -54,12 +54,29 @@ void egress_init(struct egress *egress, const struct egress_owner *owner)
     asking_init(&egress->asking, &egress->rules);
 }
 
+static void forget_hosts_now_allowed(struct egress *egress)
+{
+    const char *host;
+    json_t *count;
+    void *next;
+    json_object_foreach_safe(egress->blocked, next, host, count)
+    {
+        struct endpoint endpoint;
+        if (!endpoint_parse(host, &endpoint))
+            continue;
+        endpoint.port = endpoint.port ?: 443;
+        if (host_rules_permit(&egress->rules, &endpoint, &(struct permit){ 0 }))
+            json_object_del(egress->blocked, host);
+    }
+}
+
 bool egress_update_rules(struct egress *egress)
 {
     json_auto_t *before = host_rules_describe(&egress->rules);
     host_rules_clear(&egress->rules);
     egress->rules = build_rules(&egress->owner);
     asking_review(&egress->asking);
+    forget_hosts_now_allowed(egress);
     json_auto_t *after = host_rules_describe(&egress->rules);
     return !json_equal(before, after);
 }

@@ -8,6 +8,7 @@
 #include "guest/exec/job.h"
 #include "guest/exec/redelivery.h"
 #include "guest/exec/session.h"
+#include "guest/fs/copy.h"
 #include "guest/limits/disk.h"
 #include "guest/limits/meminfo.h"
 #include "guest/limits/usage.h"
@@ -129,6 +130,7 @@ int op_set_hosts(struct request *request, struct error *err)
 void setup_shut_down(void)
 {
     usage_report();
+    copy_abandon_all();
     session_close_all();
     system_shut_down();
     saved_variables_save();

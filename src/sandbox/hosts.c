@@ -58,3 +58,11 @@ void hosts_grant_to_principal(struct sandbox *box, const char *rule)
     json_set_flag(object_at(grants, rule), sandbox_id(box), true);
     hosts_update_all(manager);
 }
+
+bool hosts_revoke_from_principal(struct manager *manager, const char *principal, const char *rule)
+{
+    if (json_object_del(json_object_get(manager->principal_grants, principal), rule) < 0)
+        return false;
+    hosts_update_all(manager);
+    return true;
+}

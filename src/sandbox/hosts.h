@@ -12,5 +12,8 @@ void hosts_update_all(struct manager *manager);
 int hosts_grant(struct sandbox_metadata *metadata, const char *rule, bool public_only,
                 struct error *err);
 
+/* Returns false if the principal had no such grant. */
+bool hosts_revoke_from_principal(struct manager *manager, const char *principal, const char *rule);
+
 /* Allows the public addresses of a host to the sandbox's principal, until the server exits. */
 void hosts_grant_to_principal(struct sandbox *box, const char *rule);

@@ -101,8 +101,10 @@ void metadata_add_user_action(struct sandbox_metadata *metadata, const char *sen
     size_t count = json_array_size(actions);
     if (streq(json_string_value(json_array_get(actions, count - 1)) ?: "", sentence))
         return;
-    if (count >= MAX_USER_ACTIONS)
+    if (count >= MAX_USER_ACTIONS) {
         json_array_remove(actions, 0);
+        json_array_set_new(actions, 0, json_string("The user did more before these."));
+    }
     json_array_append_new(actions, json_from_text(sentence));
 }
 

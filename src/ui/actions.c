@@ -121,14 +121,18 @@ static const char *merge(const struct action *action, const char *command, json_
     struct changes_report report;
     auto_buffer struct buffer text = { 0 };
     reply_decode_changes(reply, &report);
-    if (has_failed) {
+    if (has_failed && report.conflicts.total == 0 && streq(command, "apply")) {
+        buffer_puts(&text, "Nothing was applied, as the changes are no longer those that are "
+                           "shown. Refresh, and review them again.");
+    } else if (has_failed) {
         buffer_printf(&text, "%s\n", action->err->message);
         changes_list_conflicts(&text, &report);
     } else {
         changes_summarize(&text, &report);
     }
-    return answer_json(action->body, json_pack("{s:o}", has_failed ? "conflict" : "summary",
-                                               json_from_text(text.data)));
+    return answer_json(action->body, json_pack("{s:o, s:s}", has_failed ? "conflict" : "summary",
+                                               json_from_text(text.data), "id",
+                                               json_get_string(reply, "apply_id", "")));
 }
 
 static const char *apply(const struct action *action)
@@ -143,7 +147,8 @@ static const char *apply(const struct action *action)
 
 static const char *undo(const struct action *action)
 {
-    return merge(action, "undo", json_object());
+    return merge(action, "undo",
+                 json_pack("{s:s}", "digest", json_get_string(action->request, "digest", "")));
 }
 
 static const char *allow(const struct action *action)

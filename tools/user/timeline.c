@@ -48,6 +48,7 @@ static json_t *describe(const struct call *call, const struct timeline_call *sta
 static void add_input(const struct call *call, json_t *record)
 {
     set_argument(call, record, "code", MAX_CODE);
+    set_argument(call, record, "stdin", MAX_FILE_TEXT);
     set_argument(call, record, "old_text", MAX_FILE_TEXT);
     set_argument(call, record, "new_text", MAX_FILE_TEXT);
     if (!call_string_is(call, "encoding", "base64"))

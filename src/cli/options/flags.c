@@ -27,6 +27,8 @@ const struct flag flag_table[] = {
       "fail unless the changes are still those of the diff that gave this", 0, 0 },
     { "--undo", NULL, FOR_APPLY | FOR_ALLOW, FLAG_SWITCH, AT(changes.undo), NULL, NULL,
       "take back the sandbox's last apply, or the hosts that allow gave it", 0, 0 },
+    { "--force", NULL, FOR_CP, FLAG_SWITCH, AT(force), NULL, NULL,
+      "let a directory replace files that the sandbox has changed", 0, 0 },
     { "--port", NULL, FOR_UI, FLAG_COUNT, AT(port), "N", NULL,
       "the page's port on 127.0.0.1 (default: any that is free)", 0, 65535 },
     { "--by", NULL, FOR_USAGE, FLAG_CHOICE, AT(query.by), "day|principal|backend|sandbox", "day",

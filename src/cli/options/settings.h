@@ -10,7 +10,7 @@ struct settings {
     struct http_options http;
     struct policy_flags policy_flags;
     struct policy policy;
-    bool require_id, json, help, with_disk, all_backends;
+    bool require_id, json, help, with_disk, all_backends, force;
     const char *config, *language, *code, *name, *log_format;
     uint64_t timeout_ms, port;
     enum redaction_level redaction;

@@ -13,6 +13,9 @@
 #include "wire/helper_control.h"
 
 #define READ_SIZE (64 * KIB)
+/* Resets what a killed editor leaves behind: the alternate screen, the keypad's and the mouse's
+ * modes, a hidden cursor and colours. */
+#define LEAVE_FULL_SCREEN "\033[?1047l\033[?1l\033>\033[?1000l\033[?1002l\033[?25h\033[m\n"
 
 struct attachment {
     int connection, stream, signals;
@@ -97,10 +100,9 @@ static void relay(struct attachment *attachment)
     buffer_clear(&attachment->received);
 }
 
-static int await_exit_code(int connection)
+static int exit_code_of(const json_t *reply)
 {
     struct error err;
-    json_auto_t *reply = control_await_reply(connection);
     if (report_check(reply, &err) < 0) {
         log_line("%s", err.message);
         return EXIT_NOT_RUN;
@@ -136,5 +138,8 @@ int attach_run(const struct control_target *target, const struct exec_request *j
                                      .is_raw = job->tty && raw_mode_enter() };
     relay(&attachment);
     raw_mode_leave();
-    return attachment.exit_code ?: await_exit_code(connection);
+    json_auto_t *reply = attachment.exit_code ? NULL : control_await_reply(connection);
+    if (attachment.is_raw && !json_object_get(reply, "exit_code"))
+        write_all(STDOUT_FILENO, LEAVE_FULL_SCREEN, strlen(LEAVE_FULL_SCREEN));
+    return attachment.exit_code ?: exit_code_of(reply);
 }

@@ -45,6 +45,7 @@ static void append_record(struct buffer *into, const json_t *record, uint64_t pr
         append_heading(into, record, begin ? " (its result)" : "");
     append_lines(into, "  > ", json_object_get(record, "code"));
     append_lines(into, "  > ", json_object_get(record, "content"));
+    append_lines(into, "  < ", json_object_get(record, "stdin"));
     append_lines(into, "  - ", json_object_get(record, "old_text"));
     append_lines(into, "  + ", json_object_get(record, "new_text"));
     append_lines(into, "    ", json_object_get(record, "output"));

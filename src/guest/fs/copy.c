@@ -1,8 +1,13 @@
 #include "guest/fs/copy.h"
 
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
 #include "archive/merge.h"
 #include "archive/pack.h"
 #include "archive/unpack.h"
+#include "base/clock.h"
 #include "base/text.h"
 #include "guest/core/config.h"
 #include "guest/fs/copy_history.h"
@@ -12,6 +17,51 @@
 #include "guest/net/tunnel.h"
 #include "os/fd.h"
 #include "wire/protocol.h"
+
+#define CLEAN_UP_MS 300
+
+/* The children that write into the sandbox's directories. */
+struct receiver {
+    struct child_process process;
+    LIST_ENTRY(receiver) link;
+};
+static LIST_HEAD(, receiver) receivers;
+
+static void on_receiver_exited(struct child_process *process, int wait_status)
+{
+    struct receiver *receiver = container_of(process, struct receiver, process);
+    LIST_REMOVE(receiver, link);
+    free(receiver);
+}
+
+static int start_receiver(struct channel *channel, struct child_spec *plan, struct error *err)
+{
+    struct receiver *receiver = xzalloc(sizeof *receiver);
+    receiver->process.exited = on_receiver_exited;
+    if (tunnel_to_program(channel, plan, &receiver->process, false, err) < 0) {
+        free(receiver);
+        return -1;
+    }
+    LIST_INSERT_HEAD(&receivers, receiver, link);
+    return 0;
+}
+
+void copy_abandon_all(void)
+{
+    uint64_t deadline_ms = monotonic_ms() + CLEAN_UP_MS;
+    struct receiver *receiver;
+    LIST_FOREACH (receiver, &receivers, link)
+        kill(receiver->process.pid, SIGTERM);
+    LIST_FOREACH (receiver, &receivers, link)
+        while (waitpid(receiver->process.pid, NULL, WNOHANG) == 0 && monotonic_ms() < deadline_ms)
+            usleep(1000);
+}
+
+/* The child then cleans up as it does when the server ends the copy. */
+static void end_input(int number)
+{
+    shutdown(STDIN_FILENO, SHUT_RD);
+}
 
 int open_copy(struct channel *channel, const json_t *args, struct error *err)
 {
@@ -23,7 +73,8 @@ int open_copy(struct channel *channel, const json_t *args, struct error *err)
     auto_free char *inside = goes_inside ? path_join(path, name) : NULL;
     json_set_string(resolved, "path", inside ?: path);
     json_set_string(resolved, "logs", guest.logs);
-    if (streq(json_get_string(args, "op", ""), "unpack"))
+    bool receives = streq(json_get_string(args, "op", ""), "unpack");
+    if (receives)
         json_set_count(resolved, "room", disk_available());
     auto_buffer struct buffer text = { 0 };
     json_append_dump(&text, resolved);
@@ -31,7 +82,8 @@ int open_copy(struct channel *channel, const json_t *args, struct error *err)
     /* The child outlives the tunnel, so that at EOF it can remove a half-written file. */
     struct child_spec plan = { .argv = (char *[]){ "/proc/self/exe", "copy", text.data, NULL },
                                .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, -1, -1 } };
-    return tunnel_to_program(channel, &plan, NULL, false, err);
+    return receives ? start_receiver(channel, &plan, err)
+                    : tunnel_to_program(channel, &plan, NULL, false, err);
 }
 
 static struct copy_history open_history(const char *path, const json_t *args)
@@ -170,6 +222,7 @@ static void send_file(const char *path, bool may_be_absent)
 _Noreturn void copy_main(const char *text)
 {
     static char buffer[64 * KIB];
+    signal(SIGTERM, end_input);
     setvbuf(stdin, buffer, _IOFBF, sizeof buffer);
     json_t *args = json_parse_object(text, strlen(text));
     const char *path = json_get_string(args, "path", "/");

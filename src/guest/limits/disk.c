@@ -292,6 +292,9 @@ void disk_set_quota(uint64_t bytes)
 {
     disk.quota = bytes;
     disk_set_limit(disk.own_limit);
+    if (disk.used <= guest.limits.disk &&
+        !limit_hooks.any_job()) /* an earlier overrun no longer holds */
+        limit_mark_kind_reported(LIMIT_DISK);
     disk_recheck_if_over();
 }
 

@@ -201,6 +201,10 @@ int project_undo(struct project *project)
     if (found == 0)
         return fail(&project->err, ERR_NOT_FOUND,
                     "There is no apply to undo. Only a sandbox's last one can be undone, once.");
+    if (found > 0 && !streq(json_get_string(project->job, "digest", journal.id), journal.id))
+        return fail(&project->err, ERR_NOT_FOUND,
+                    "Nothing was undone, as there has been another apply since that one. `sandpit "
+                    "apply --undo` takes back the last.");
     if (found > 0 && journal.branch)
         return branch_undo(project, &journal);
     write_lock_host(project);

@@ -173,6 +173,7 @@ int write_to_host(struct project *project, const struct buffer *edits, const str
     struct journal journal = { .old_head = project->baseline.head, .undone = undone };
     struct writing writing;
     id_generate(journal.id, "");
+    json_set_string(project->report, "apply_id", journal.id);
     if (prepare(&writing, project, edits, journal.id) < 0)
         return -1;
     update_check(&writing.update);

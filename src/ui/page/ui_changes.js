@@ -116,14 +116,14 @@ export class Changes {
     );
   }
 
-  /** @param {"apply" | "undo"} action @param {string} [digest] */
+  /** @param {"apply" | "undo"} action @param {string} digest Of the diff to apply, or the id of the apply to undo. */
   async #merge(action, digest) {
     if (this.#isBusy) return;
     this.#isBusy = true;
     try {
-      const { conflict, summary } = await call(action, { sandbox: this.sandbox, digest });
+      const { conflict, summary, id } = await call(action, { sandbox: this.sandbox, digest });
       if (conflict) throw new Error(conflict.trimEnd());
-      const undo = action === "apply" && element("button", { onclick: () => this.#merge("undo") }, "Undo");
+      const undo = action === "apply" && element("button", { onclick: () => this.#merge("undo", id) }, "Undo");
       const text = element("span", {}, `${action === "apply" ? "Applied" : "Took back"} ${summary}.`);
       const notice = element("p", { className: "notice good bar", role: "status", tabIndex: -1 }, text, undo);
       this.#outcome.replaceChildren(notice);

@@ -12,6 +12,7 @@ import { call, element, emptyState, repeat, showError } from "./ui_common.js";
  * @property {string} [detail]
  * @property {string} [code]
  * @property {string} [content]
+ * @property {string} [stdin]
  * @property {string} [old_text]
  * @property {string} [new_text]
  * @property {string} [status]
@@ -66,6 +67,7 @@ function contentOf(sandbox, record, isLive) {
     { className: "card" },
     heading,
     block("code", record.code ?? record.content),
+    block("code stdin", record.stdin),
     block("deleted", record.old_text),
     block("added", record.new_text),
     block("output", record.output?.replace(/^ok\n/, "")),

@@ -90,7 +90,7 @@ def fetch(outside, web, name="api.test"):
     return f"curl -sf --cacert <(echo '{outside.authority.read_text()}') https://{web.at(name)}/"
 
 
-def test_a_yes_lets_the_waiting_connection_through(outside, web, user):
+def test_a_yes_lets_the_waiting_connection_through(outside, web, user, host):
     result = user.bash(f"echo once >>runs; {fetch(outside, web)}", accept("allow_sandbox"))
     assert (result["stdout"], result["blocked_hosts"]) == ("downloaded", []), result
     assert user.bash(f"cat runs; {fetch(outside, web)}")["stdout"] == "once\ndownloaded"
@@ -103,6 +103,12 @@ def test_a_yes_lets_the_waiting_connection_through(outside, web, user):
     assert result["stdout"] == "downloaded"
     user.call("create_sandbox", name="third")
     assert user.bash(fetch(outside, web), sandbox_id="third")["stdout"] == "downloaded"
+    assert (
+        web.at("api.test").encode()
+        in host.run("ls", "--json").stdout.partition(b'"third"')[2].partition(b"blocked_hosts")[0]
+    )
+    assert host.run("allow", "third", "--undo", web.at("api.test")).returncode == 0
+    assert user.bash(fetch(outside, web), accept("allow_principal"), sandbox_id="second")["stdout"]
     user.server.close()
     assert outside.serve().bash(fetch(outside, web), sandbox_id="third")["blocked_hosts"]
 

@@ -74,7 +74,7 @@ def test_a_person_steers_a_sandbox_that_an_agent_is_using(outside, host, termina
     subprocess.run(["sh", "-c", blocked["allow_command"]], check=True, **host.options())
     result = client.bash(fetch)
     assert result["stdout"] == "reached" and f"allowed {web.at('api.test')}" in result.text
-    assert pids_with(word)
+    assert pids_with(word) and listed(host)["work"]["blocked_hosts"] == []
 
     waiting = client.start("run_code", language="bash", code="touch began; sleep 1000")
     eventually(lambda: list(host.state.glob("sandboxes/*/**/began")), "the call has begun")
@@ -135,6 +135,9 @@ def test_commands_work_with_no_server(outside, host):
         (["cp", "a", "b"], 2, "exactly one"),
         (["cp", "work:a", "work:b"], 2, "exactly one"),
         (["cp", "missing", "work:"], 1, "missing"),
+        (["cp", "work:a", "/dev/stderr"], 2, "pipe"),
+        (["cp", "work:a", "-"], 2, "pipe"),
+        (["cp", "work:a", "missing/"], 1, "not a directory"),
         (["cp", "work:missing", "."], 1, "missing"),
     ],
 )
@@ -209,6 +212,7 @@ def test_cp_places_a_copy_as_cp_does(working, host):
         ("new/.", "work:/tmp", "/tmp/sub/b"),
         ("./with:colon", "work:out/sub", "out/sub/with:colon"),
         ("there/b", "work:out/a", "out/a"),
+        ("there/b", "work:made/", "made/b"),
     ]:
         run(host, "cp", source, destination)
         assert working.output(f"cat {expected}") == "2\n"
@@ -224,6 +228,26 @@ def test_cp_keeps_what_it_replaces_and_takes_no_link_out(working, host):
     assert [path.read_text() for path in host.state.glob("replaced/**/report")] == ["mine"]
     assert "link" in run(host, "cp", "work:out", ".", code=1)
     assert [path.name for path in (host.home / "out").iterdir()] == ["file"]
+
+
+def test_cp_of_a_directory_replaces_the_agents_work_only_by_force(agent, host, project):
+    with_sandbox(agent).bash("echo work >src/main.py")
+    refusal = run(host, "cp", "app/src", "work:", code=1)
+    assert "main.py" in refusal and "--force" in refusal
+    assert "Not a directory" in run(host, "cp", "app/README", "work:src/main.py/", code=2)
+    assert agent.output("cat src/main.py") == "work\n"
+    run(host, "cp", "app/src", "work:", "--force")
+    assert agent.output("head -1 src/main.py") == "100\n"
+
+
+def test_a_stop_during_a_copy_leaves_no_unfinished_file(working, host):
+    with (host.home / "large").open("wb") as large:
+        large.truncate(4 << 30)
+    with subprocess.Popen([host.program, "cp", "large", "work:"], **host.options()) as copy:
+        eventually(lambda: list(host.state.glob("sandboxes/*/files/workspace/*")), "it has begun")
+        run(host, "stop", "work")
+        assert copy.wait(HANG_TIMEOUT_S) == 1
+    assert working.output("ls -A") == ""
 
 
 def test_rm_names_the_changes_that_go_with_it(agent, host):

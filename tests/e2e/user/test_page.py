@@ -104,6 +104,18 @@ def test_bad_requests_change_nothing(agent, project, page):
     assert project.files() == before and "user_actions" not in agent.bash(":")
 
 
+def test_undo_takes_back_only_its_own_apply(agent, project, page):
+    def apply(name):
+        sandbox = agent.bash(f"touch {name}")["sandbox_id"]
+        digest = json.loads(page.act("diff", sandbox=sandbox).body)["digest"]
+        applied = json.loads(page.act("apply", sandbox=sandbox, digest=digest).body)
+        return lambda: page.act("undo", sandbox=sandbox, digest=applied["id"]).body
+
+    undo_first, undo_second = apply("first"), apply("second")
+    assert b"another apply" in undo_first() and "second" in project.files()
+    assert b"summary" in undo_second() and project.files().keys() & {"first", "second"} == {"first"}
+
+
 def test_hostile_output_and_file_names_stay_text(agent, browse):
     def work():
         agent.call("create_sandbox", name="work", labels={"tag": HOSTILE})
