@@ -104,6 +104,7 @@ struct launch_spec {
     size_t mount_count;
     struct protection *protection; /* guards the mounts; NULL if there are none */
     struct limits limits;
+    bool has_user_home;           /* the home is mounted at GUEST_USER_HOME too */
     const char *gpu;              /* the kind requested, or NULL */
     struct launch_report *report; /* the backend fills it in before the launch is done */
     /* Reports the progress of a slow launch. Both callbacks get the `ctx` given to `launch`. */

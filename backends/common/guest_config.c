@@ -18,6 +18,12 @@ const struct guest_volume guest_volumes[GUEST_VOLUME_COUNT] = { { "workspace", G
                                                                 { "tmp", "/tmp" },
                                                                 { "logs", GUEST_LOGS } };
 
+const char *guest_volume_second_path(const struct launch_spec *spec,
+                                     const struct guest_volume *volume)
+{
+    return spec->has_user_home && streq(volume->path, GUEST_HOME) ? GUEST_USER_HOME : NULL;
+}
+
 struct guest_config guest_config_new(const struct launch_spec *spec)
 {
     struct guest_config config = { .spec = spec,
@@ -66,6 +72,7 @@ static void add_namespace_options(const struct guest_config *config, json_t *opt
     for (size_t i = 0; i < GUEST_VOLUME_COUNT; i++)
         json_set_string(volumes, guest_volumes[i].name, guest_volumes[i].path);
     json_object_set_new(options, "places", volumes);
+    json_set_flag(options, "user_home", config->spec->has_user_home);
     json_set_flag(options, "public",
                   config->spec->host->public_urls && config->spec->backend->capabilities.hosted);
 }

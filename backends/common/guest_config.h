@@ -21,6 +21,10 @@ extern const struct guest_volume {
     const char *name, *path;
 } guest_volumes[GUEST_VOLUME_COUNT];
 
+/* Where else the volume is mounted, or NULL. */
+const char *guest_volume_second_path(const struct launch_spec *spec,
+                                     const struct guest_volume *volume);
+
 struct guest_config {
     const struct launch_spec *spec;
     const char *isolation; /* the minimum that the guest agent must detect, or NULL */

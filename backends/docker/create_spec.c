@@ -29,9 +29,10 @@ static json_t *volume_mounts(const struct guest_config *config)
          volume < guest_volumes + GUEST_VOLUME_COUNT; volume++) {
         auto_free char *name = create_spec_volume_name(config->spec, volume);
         auto_free char *agent_path = xasprintf("%s/files/%s", config->directory, volume->name);
-        const char *targets[] = { volume->path, agent_path };
+        const char *targets[] = { volume->path, agent_path,
+                                  guest_volume_second_path(config->spec, volume) };
         size_t first = is_hidden_by_mount(config->spec, volume) ? 1 : 0;
-        for (size_t i = first; i < ARRAY_LEN(targets); i++)
+        for (size_t i = first; i < ARRAY_LEN(targets) && targets[i]; i++)
             json_array_append_new(mounts, json_pack("{s:s, s:s, s:s, s:{s:b}}", "Type", "volume",
                                                     "Source", name, "Target", targets[i],
                                                     "VolumeOptions", "NoCopy", true));

@@ -56,9 +56,12 @@ static json_t *volume_mounts(const struct guest_config *config)
                                "mountPath", config->directory, "/files", "name", "run", "mountPath",
                                "/run", "name", "shm", "mountPath", "/dev/shm");
     for (const struct guest_volume *volume = guest_volumes;
-         volume < guest_volumes + GUEST_VOLUME_COUNT; volume++)
-        json_array_append_new(mounts, json_pack("{s:s, s:s, s:s}", "name", "files", "subPath",
-                                                volume->name, "mountPath", volume->path));
+         volume < guest_volumes + GUEST_VOLUME_COUNT; volume++) {
+        const char *targets[] = { volume->path, guest_volume_second_path(config->spec, volume) };
+        for (size_t i = 0; i < ARRAY_LEN(targets) && targets[i]; i++)
+            json_array_append_new(mounts, json_pack("{s:s, s:s, s:s}", "name", "files", "subPath",
+                                                    volume->name, "mountPath", targets[i]));
+    }
     return mounts;
 }
 

@@ -251,6 +251,9 @@ static struct sandbox *create(struct creation *creation, const struct create_req
     settings->memory_mb = request->memory_mb;
     settings->disk_mb = request->disk_mb;
     settings->cpus = request->cpus;
+    settings->e2b = json_incref(request->e2b);
+    settings->deadline_ms = request->deadline_ms;
+    settings->pauses_at_deadline = request->pauses_at_deadline;
     /* A sandbox is also temporary until it has been filled, so that half of one is never kept. */
     settings->is_temporary = request->temporary || request->repo || creation->project.path;
     if (creation->snapshot) {

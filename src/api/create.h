@@ -27,6 +27,9 @@ struct create_request {
     const char *const *allow_hosts; /* narrows the server's; NULL leaves them as they are */
     uint64_t memory_mb, disk_mb;
     double cpus, idle_timeout_s;
+    json_t *e2b; /* see struct sandbox_metadata, as for the next two */
+    uint64_t deadline_ms;
+    bool pauses_at_deadline;
     bool temporary; /* it is deleted when it stops; only for an empty one */
 };
 

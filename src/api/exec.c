@@ -14,6 +14,7 @@ struct exec {
     bool starts_job, background, is_python, is_streamed, with_pictures;
     void (*progress)(void *ctx, const struct buffer *chunks);
     void (*output)(void *ctx, const char *bytes, size_t length);
+    void (*began)(void *ctx, uint32_t pid, uint32_t cell_number);
     api_exec_cb *done;
     void *ctx;
 
@@ -232,6 +233,17 @@ static void on_output(void *ctx, const char *bytes, size_t length)
     exec->output(exec->ctx, bytes, length);
 }
 
+static void on_began(void *ctx, const char *note, size_t length)
+{
+    struct exec *exec = ctx;
+    auto_free char *text = xstrndup(note, length);
+    char *rest;
+    uint32_t pid = (uint32_t)strtoul(text, &rest, 10);
+    if (exec->began)
+        exec->began(exec->ctx, pid, (uint32_t)strtoul(rest, NULL, 10));
+    exec->began = NULL;
+}
+
 void api_exec_stream(struct operation *op, const struct exec_request *request,
                      void (*output)(void *ctx, const char *bytes, size_t length), api_exec_cb *done,
                      void *ctx)
@@ -239,11 +251,18 @@ void api_exec_stream(struct operation *op, const struct exec_request *request,
     struct exec *exec = exec_new(op, done, ctx);
     exec->is_streamed = true;
     exec->output = output;
+    exec->began = request->began;
     auto_buffer struct buffer body = { 0 };
-    struct request_spec spec = { .body = &body, .data = on_output, .done = on_reply, .ctx = exec };
+    struct request_spec spec = {
+        .body = &body, .note = on_began, .data = on_output, .done = on_reply, .ctx = exec
+    };
     if (prepare_job(exec, request, &spec) < 0)
         return;
     json_set_flag(spec.args, "stream", true);
+    if (request->context) {
+        json_set_string(spec.args, "context", request->context);
+        json_set_string(spec.args, "context_cwd", request->context_cwd ?: "/");
+    }
     if (request->tty) {
         json_set_count(spec.args, "rows", request->rows);
         json_set_count(spec.args, "columns", request->columns);
@@ -262,18 +281,44 @@ static void on_fed(void *ctx, json_t *reply, const struct buffer *body, const st
     feeding->done(feeding->ctx, err);
 }
 
-void api_feed(struct operation *op, struct bytes input, bool close_input, api_done_cb *done,
-              void *ctx)
+/* It is no step of the operation, which the streamed job is. */
+static void send_beside(struct operation *op, struct request_spec spec, api_done_cb *done,
+                        void *ctx)
 {
     struct feeding *feeding = xmalloc(sizeof *feeding);
     *feeding = (struct feeding){ done, ctx };
+    spec.done = on_fed;
+    spec.ctx = feeding;
     sandbox_wake(op->box);
+    sandbox_request(op->box, &spec);
+}
+
+void api_feed(struct operation *op, struct bytes input, bool close_input, api_done_cb *done,
+              void *ctx)
+{
     struct buffer body = { 0 };
     buffer_append(&body, input.data, input.length);
     json_t *args = json_pack("{s:s, s:b}", "job", op->job_id, "close_stdin", close_input);
-    sandbox_request(
-        op->box, &(struct request_spec){
-                     .op = "feed", .args = args, .body = &body, .done = on_fed, .ctx = feeding });
+    send_beside(op, (struct request_spec){ .op = "feed", .args = args, .body = &body }, done, ctx);
+}
+
+void api_signal(struct operation *op, int number, api_done_cb *done, void *ctx)
+{
+    json_t *args = json_pack("{s:s, s:i}", "job", op->job_id, "signal", number);
+    send_beside(
+        op, (struct request_spec){ .op = "signal", .args = args, .timeout_ms = REQUEST_TIMEOUT_MS },
+        done, ctx);
+}
+
+void api_end_context(struct operation *op, const char *language, const char *context,
+                     api_done_cb *done, void *ctx)
+{
+    json_t *args =
+        json_pack("{s:s, s:s, s:b}", "language", language, "context", context, "reset", !*context);
+    send_beside(op,
+                (struct request_spec){
+                    .op = "end_context", .args = args, .timeout_ms = REQUEST_TIMEOUT_MS },
+                done, ctx);
 }
 
 void api_resize(struct operation *op, uint16_t rows, uint16_t columns)

@@ -19,6 +19,12 @@ struct exec_request {
     bool tty;               /* on a terminal */
     uint16_t rows, columns; /* of a streamed job's terminal */
     bool reset;             /* in a fresh interpreter */
+
+    /* The rest are for a streamed job. With a context, it is a cell in a lasting interpreter: the
+     * language's usual one for "", and otherwise one of that name, which starts in `context_cwd`.
+     * Python's result is then a line of JSON for each value that the cell shows. */
+    const char *context, *context_cwd;
+    void (*began)(void *ctx, uint32_t pid, uint32_t cell_number); /* optional */
 };
 
 /* When to call back although the job is still running, and with how much. */
@@ -69,11 +75,16 @@ void api_exec_stream(struct operation *op, const struct exec_request *request,
                      void (*output)(void *ctx, const char *bytes, size_t length), api_exec_cb *done,
                      void *ctx);
 
-/* These two act on the operation's streamed job while it runs. Feed one piece at a time: `done`
+/* These three act on the operation's streamed job while it runs. Feed one piece at a time: `done`
  * runs when the job's stdin has taken it, and fails if that is closed or the job has ended. */
 void api_feed(struct operation *op, struct bytes input, bool close_input, api_done_cb *done,
               void *ctx);
 void api_resize(struct operation *op, uint16_t rows, uint16_t columns);
+void api_signal(struct operation *op, int number, api_done_cb *done, void *ctx);
+
+/* Ends a context's interpreter and its cells. */
+void api_end_context(struct operation *op, const char *language, const char *context,
+                     api_done_cb *done, void *ctx);
 
 struct stop_result {
     bool sandbox_is_stopped; /* a limit keeps it from running, so it has no jobs */

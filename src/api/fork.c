@@ -85,6 +85,9 @@ static struct sandbox_metadata *inherit_settings(const struct sandbox_metadata *
     settings->cpus = parent->cpus;
     settings->env = json_copy(parent->env);
     settings->labels = json_copy(parent->labels);
+    settings->e2b = json_deep_copy(parent->e2b);
+    settings->deadline_ms = parent->deadline_ms;
+    settings->pauses_at_deadline = parent->pauses_at_deadline;
     settings->allow_hosts = json_copy(parent->allow_hosts);
     settings->mounts = read_only_mounts(parent->mounts);
     settings->masks_shown = json_copy(parent->masks_shown); /* the model may send one to a child */

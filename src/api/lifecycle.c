@@ -2,10 +2,12 @@
 
 #include "api/core/operation_private.h"
 #include "api/core/user.h"
+#include "base/clock.h"
 #include "sandbox/core/idle.h"
 #include "sandbox/core/pause.h"
 #include "sandbox/core/stop.h"
 #include "sandbox/project.h"
+#include "sandbox/usage/measure.h"
 #include "store/removed.h"
 
 #define LIST_TIMEOUT_MS 20000
@@ -199,6 +201,18 @@ void api_stop_for_user(struct operation *op, api_done_cb *done, void *ctx)
     sandbox_stop_for_user(box);
 }
 
+void api_stop(struct operation *op, api_done_cb *done, void *ctx)
+{
+    if (sandbox_state(op->box) == SANDBOX_STOPPED) {
+        done(ctx, NULL);
+        return;
+    }
+    struct stopping *stopping = xmalloc(sizeof *stopping);
+    *stopping = (struct stopping){ .done = done, .ctx = ctx };
+    sandbox_add_hook(op->box, HOOK_STOPPED, &stopping->stopped, on_stopped_for_user);
+    sandbox_stop(op->box, STOP_RESUMABLE);
+}
+
 void api_delete_for_user(struct operation *op, api_kill_cb *done, void *ctx)
 {
     char id[ID_SIZE];
@@ -208,4 +222,52 @@ void api_delete_for_user(struct operation *op, api_kill_cb *done, void *ctx)
         metadata_add_user_action(metadata, "The user deleted this sandbox, with its files.");
     }
     api_kill(op, true, done, ctx);
+}
+
+/* For a front end that keeps its own settings with a sandbox */
+
+struct sandbox_metadata *api_peek(struct manager *manager, const char *id)
+{
+    if (!id_is_valid(id, SANDBOX_ID_PREFIX))
+        return NULL;
+    struct sandbox *box = sandbox_find(manager, id);
+    if (box)
+        return sandbox_stop_reason(box) < STOP_KILL ? metadata_ref(sandbox_metadata(box)) : NULL;
+    uint64_t used_ms;
+    auto_metadata struct sandbox_metadata *stored =
+        store_peek(&manager->store, id, &used_ms, &(struct error){ 0 });
+    return stored && stored->ended != ENDED_BY_KILL ? metadata_ref(stored) : NULL;
+}
+
+struct sandbox_metadata *api_metadata(const struct operation *op)
+{
+    return sandbox_metadata(op->box);
+}
+
+void api_save_metadata(struct operation *op)
+{
+    sandbox_save_metadata(op->box);
+}
+
+/* If no server is running the sandbox at its deadline, its retention time deletes it. */
+void api_set_deadline(struct operation *op, uint64_t deadline_ms)
+{
+    struct sandbox_metadata *metadata = sandbox_metadata(op->box);
+    metadata->deadline_ms = deadline_ms;
+    metadata->has_retention = deadline_ms && !metadata->pauses_at_deadline;
+    metadata->retention_ms = deadline_ms - MIN(clock_ms(CLOCK_REALTIME), deadline_ms);
+    retention_assign(&op->manager->options.retention, metadata);
+    sandbox_save_metadata(op->box);
+    sandbox_note_activity(op->box);
+}
+
+void api_measure(struct operation *op, void (*done)(void *ctx), void *ctx)
+{
+    if (!measure_refresh(op->box, done, ctx))
+        done(ctx);
+}
+
+const struct guest_measurement *api_measurement(const struct operation *op)
+{
+    return measure_latest(op->box);
 }

@@ -32,6 +32,7 @@ static struct listed_sandbox describe(const struct client *client, const char *i
                                     .backend = metadata->backend ?: "",
                                     .project = &metadata->project,
                                     .labels = metadata->labels,
+                                    .metadata = metadata,
                                     .state = state,
                                     .is_default = streq(id, client->default_id),
                                     .idle_ms = idle_ms,

@@ -20,6 +20,7 @@ struct listed_sandbox {
     const char *name; /* or NULL */
     const struct project_record *project;
     json_t *labels; /* or NULL */
+    const struct sandbox_metadata *metadata;
     enum listed_state {
         LISTED_RUNNING,
         LISTED_PAUSED,

@@ -91,6 +91,21 @@ void network_failures_clear(struct network_failures *failures)
     *failures = (struct network_failures){ 0 };
 }
 
+int api_narrow_hosts(struct operation *op, json_t *hosts, struct error *err)
+{
+    __attribute__((cleanup(host_rules_clear))) struct host_rules rules = { 0 };
+    for (size_t i = 0; i < json_array_size(hosts); i++)
+        if (host_rules_narrow(&op->manager->options.policy->hosts,
+                              json_string_value(json_array_get(hosts, i)) ?: "", &rules, err) < 0)
+            return -1;
+    struct sandbox_metadata *metadata = sandbox_metadata(op->box);
+    json_decref(metadata->allow_hosts);
+    metadata->allow_hosts = json_incref(hosts);
+    sandbox_save_metadata(op->box);
+    hosts_update(op->box);
+    return 0;
+}
+
 /* Allowing */
 
 /* Changes `granted_hosts`, and appends the host in its canonical form to the list. */

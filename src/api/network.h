@@ -23,6 +23,9 @@ void api_take_browser_failures(struct operation *op, const json_t *urls,
 /* Returns the failure of the URL's host, or NULL. */
 const struct egress_failure *network_failures_find(const struct network_failures *failures,
                                                    const char *url);
+/* Replaces the attached sandbox's allow_hosts: an array of strings, or NULL for the operator's. */
+int api_narrow_hosts(struct operation *op, json_t *hosts, struct error *err);
+
 void network_failures_clear(struct network_failures *failures);
 
 struct allow_request {

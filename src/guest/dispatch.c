@@ -37,6 +37,8 @@ static const struct op ops[] = {
     { "wait", op_wait, 0 },
     { "feed", op_feed, 0 },
     { "resize", op_resize, 0 },
+    { "signal", op_signal, 0 },
+    { "end_context", op_end_context, 0 },
     { "stop", op_stop, OP_URGENT },
     { "daemons", op_daemons, OP_URGENT | OP_NO_RESUME },
     /* fs/ */
@@ -71,6 +73,7 @@ static const struct tunnel_op {
     { "pictures", open_copy },
     { "send_file", open_copy },
     { "project", open_copy },
+    { "files", open_files },
     /* net/ */
     { "connect", open_connect },
     { "browser", open_browser },

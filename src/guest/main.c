@@ -12,6 +12,7 @@
 #include "guest/core/stream.h"
 #include "guest/dispatch.h"
 #include "guest/fs/copy.h"
+#include "guest/fs/tool.h"
 #include "guest/init/container_init.h"
 #include "guest/init/stdio_handoff.h"
 #include "guest/init/unshare.h"
@@ -194,6 +195,8 @@ int main(int argc, char **argv)
     umask(022);
     if (argc == 3 && streq(argv[1], "copy"))
         copy_main(argv[2]);
+    if (argc == 3 && streq(argv[1], "files"))
+        tool_main(argv[2]);
     if (argc == 3 && streq(argv[1], "handoff")) {
         stdio_handoff_send(argv[2], LEASE_MS);
         return 1;

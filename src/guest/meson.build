@@ -3,6 +3,7 @@ guest_sources += files(
   'environment.c',
   'main.c',
   'setup.c',
+  'user_account.c',
 )
 
 subdir('checkpoint')
@@ -21,6 +22,7 @@ subdir('tree')
 subdir('drivers')
 
 libzstd = dependency('libzstd', version: '>=1.4', static: not sanitized)
+zlib = dependency('zlib', static: not sanitized)
 
 guest = static_library(
   'guest',
@@ -39,7 +41,7 @@ if sanitized
     include_directories: includes,
     link_whole: guest,
     link_with: common,
-    dependencies: [jansson, libzstd],
+    dependencies: [jansson, libzstd, zlib],
   )
 else
   agent = executable(
@@ -48,7 +50,7 @@ else
     include_directories: includes,
     link_whole: guest,
     link_with: common,
-    dependencies: [dependency('jansson', static: true), libzstd],
+    dependencies: [dependency('jansson', static: true), libzstd, zlib],
     pie: false, # -pie would undo the next line
     link_args: ['-static-pie', '-s'],
   )

@@ -20,6 +20,7 @@
 #include "guest/sudo/first_use.h"
 #include "guest/sudo/lost_packages.h"
 #include "guest/system/system.h"
+#include "guest/user_account.h"
 #include "os/fd.h"
 
 static void apply_settings(const json_t *args)
@@ -53,7 +54,7 @@ static json_t *find_languages(void)
     for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
         struct error err;
         auto_free char *program = language_locate(&languages[i], &err);
-        if (program)
+        if (program && !languages[i].is_internal)
             json_array_append_new(available, json_string(languages[i].name));
     }
     return available;
@@ -83,6 +84,9 @@ int op_setup(struct request *request, struct error *err)
         request_reply(request, reply, NULL);
         return 0;
     }
+
+    if (json_get_flag(request->args, "as_user"))
+        user_account_adopt();
 
     /* Start the interpreters now, so that they load while the rest is done. */
     warm_up(json_object_get(request->args, "warm"));

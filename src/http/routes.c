@@ -13,6 +13,8 @@
 #include "sandbox/usage/metrics.h"
 #include "store/outbox.h"
 
+#define UPLOAD_BUFFER_SIZE (128 * KIB)
+
 struct principal *routes_principal(struct routes *routes, const char *name)
 {
     struct principal *principal;
@@ -162,6 +164,8 @@ static void on_begin(void *ctx, struct httpd_request *request)
 {
     struct routes *routes = ctx;
     struct endpoint host;
+    if (routes->serve_port && routes->serve_port(routes, request))
+        return;
     if (is_get(request, "/healthz"))
         reply_text(request, routes->is_draining ? 503 : 200,
                    routes->is_draining ? "draining\n" : "ok\n");
@@ -175,6 +179,8 @@ static void on_begin(void *ctx, struct httpd_request *request)
         download_begin(routes, request);
     else if (starts_with(request->path, OUTBOX_URL_PREFIX) && streq(request->method, "DELETE"))
         serve_delete(routes, request);
+    else if (routes->serve_e2b)
+        routes->serve_e2b(routes, request);
     else
         http_refuse(request, 404,
                     "There is nothing here. MCP is at /mcp; there are also /healthz and /metrics.");
@@ -223,6 +229,7 @@ int routes_open(struct routes *routes, struct error *err)
     struct httpd_spec spec = { .listener = listen_on(options->endpoint.host, &routes->port),
                                .certificate = certificate.data,
                                .key = options->key ? key.data : NULL,
+                               .buffer_size = routes->serve_e2b ? UPLOAD_BUFFER_SIZE : 0,
                                .max_body = MESSAGE_MAX_BYTES,
                                .begin = on_begin,
                                .done = on_done,

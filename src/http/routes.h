@@ -25,13 +25,14 @@ struct principal {
     struct client client;
     struct mcp_peer peer;
     struct http_load load;
+    struct http_load e2b_load;
     size_t downloads; /* under way, of its files */
     bool is_revoked;  /* it has no token any more */
     LIST_ENTRY(principal) link;
     char name[STORE_MAX_NAME + 1];
 };
 
-/* The caller zeroes this, and sets the members up to `drained` before routes_open. */
+/* The caller zeroes this, and sets the members up to `serve_e2b` before routes_open. */
 struct routes {
     const struct http_options *options;
     struct manager *manager;
@@ -39,6 +40,11 @@ struct routes {
     struct tokens tokens;
     /* Called while draining, when the last request has ended. */
     void (*drained)(struct routes *routes);
+    /* With --e2b-api, these get requests: the first those for any Host, returning false to leave
+     * one, and the second those that no route here takes. */
+    bool (*serve_port)(struct routes *routes, struct httpd_request *request);
+    void (*serve_e2b)(struct routes *routes, struct httpd_request *request);
+    struct e2b *e2b;
 
     struct httpd *httpd;
     uint16_t port;

@@ -14,6 +14,9 @@
 #define GRACE_MS 10000
 #define MIN_BYTES_PER_MS 64
 #define IDLE_TIMEOUT_MS 120000
+/* For an unbounded request, the longest that its client may send or read nothing. */
+#define STALL_TIMEOUT_MS 90000
+#define FORM_BUFFER (256 * KIB)
 /* A refused body up to this size is read and discarded. Closing with unread data resets the
  * connection, which can destroy the reply. */
 #define MAX_DISCARDED MIB
@@ -37,7 +40,8 @@ struct httpd {
     X(start_daemon) X(stop_daemon) X(run) X(get_timeout) X(get_daemon_info) \
     X(get_connection_info) X(lookup_connection_value) X(suspend_connection) X(resume_connection) \
     X(create_response_from_buffer) X(create_response_from_callback) X(add_response_header) \
-    X(queue_response) X(destroy_response)
+    X(queue_response) X(destroy_response) X(get_connection_values) X(create_post_processor) \
+    X(post_process) X(destroy_post_processor) X(create_response_for_upgrade) X(upgrade_action)
 // clang-format on
 
 /* Each member points to the function of the same name, prefixed with "MHD_". */
@@ -89,7 +93,8 @@ static void resume(struct httpd_request *request)
     if (!request->is_suspended)
         return;
     request->is_suspended = false;
-    uv_poll_stop(&request->hang_up);
+    if (!request->is_unbounded || request->is_read)
+        uv_poll_stop(&request->hang_up);
     libmhd.resume_connection(request->mhd);
     uv_idle_start(&request->httpd->pending_work, on_pending_work);
 }
@@ -107,8 +112,21 @@ static void abort_connection(struct httpd_request *request, const char *reason)
     if (reason && !request->is_aborted)
         request->httpd->spec.aborted(request->httpd->spec.ctx, reason);
     request->is_aborted = true;
+    uv_poll_stop(&request->hang_up);
+    if (request->upgrade) {
+        libmhd.upgrade_action(request->upgrade, MHD_UPGRADE_ACTION_CLOSE);
+        request->upgrade = NULL;
+        uv_idle_start(&request->httpd->pending_work, on_pending_work);
+        return;
+    }
     shutdown(request->fd, SHUT_RDWR);
     resume(request);
+}
+
+void httpd_abort(struct httpd_request *request)
+{
+    if (!request->is_aborted)
+        abort_connection(request, NULL);
 }
 
 static void on_hang_up(uv_poll_t *poll, int status, int events)
@@ -119,6 +137,8 @@ static void on_hang_up(uv_poll_t *poll, int status, int events)
 /* libmicrohttpd does not watch a suspended connection, so we poll for a hang-up ourselves. */
 static void suspend(struct httpd_request *request)
 {
+    if (request->is_suspended) /* it still delivers the chunks of a body that it has read */
+        return;
     request->is_suspended = true;
     libmhd.suspend_connection(request->mhd);
     uv_poll_start(&request->hang_up, UV_DISCONNECT, on_hang_up);
@@ -133,7 +153,9 @@ static void on_too_slow(uv_timer_t *timer)
 static void set_deadline(struct httpd_request *request, uint64_t bytes, uint64_t spent_ms)
 {
     uint64_t allowed_ms = GRACE_MS + bytes / MIN_BYTES_PER_MS;
-    uv_timer_start(&request->deadline, on_too_slow, allowed_ms - MIN(spent_ms, allowed_ms), 0);
+    uv_timer_start(
+        &request->deadline, on_too_slow,
+        request->is_unbounded ? STALL_TIMEOUT_MS : allowed_ms - MIN(spent_ms, allowed_ms), 0);
 }
 
 /* Replies */
@@ -174,7 +196,11 @@ static ssize_t on_stream_writable(void *ctx, uint64_t position, char *into, size
         return MHD_CONTENT_READER_END_OF_STREAM;
     if (count == 0)
         suspend(request);
-    if (count == 0 && request->is_sized)
+    if (request->is_unbounded && count == 0)
+        uv_timer_stop(&request->deadline);
+    else if (request->is_unbounded)
+        set_deadline(request, 0, 0);
+    if (count == 0 && request->reader->writable)
         request->reader->writable(request->ctx);
     memcpy(into, buffer_text(&request->unsent), count);
     buffer_drop(&request->unsent, count);
@@ -197,12 +223,34 @@ void httpd_open_sized_stream(struct httpd_request *request, const char *type, ui
     set_deadline(request, 0, 0);
 }
 
+static void on_upgraded(void *ctx, struct MHD_Connection *mhd, void *state, const char *bytes,
+                        size_t length, MHD_socket fd, struct MHD_UpgradeResponseHandle *upgrade)
+{
+    struct httpd_request *request = ctx;
+    request->upgrade = upgrade;
+    uv_poll_stop(&request->hang_up);
+    uv_timer_stop(&request->deadline);
+    if (request->is_aborted)
+        abort_connection(request, NULL);
+    else
+        request->upgraded(request->ctx, fd, bytes, length);
+}
+
+void httpd_upgrade(struct httpd_request *request, httpd_upgraded_cb *upgraded)
+{
+    request->upgraded = upgraded;
+    set_response(request, MHD_HTTP_SWITCHING_PROTOCOLS, NULL,
+                 libmhd.create_response_for_upgrade(on_upgraded, request));
+}
+
 void httpd_write(struct httpd_request *request, struct buffer *bytes, bool is_last)
 {
     request->streamed += bytes->length;
     buffer_move(&request->unsent, bytes, bytes->length);
     request->has_ended = is_last;
-    if (request->is_sized)
+    if (request->is_unbounded && uv_is_active((uv_handle_t *)&request->deadline))
+        ; /* more to send is no progress */
+    else if (request->is_sized || request->is_unbounded)
         set_deadline(request, request->streamed, (uv_hrtime() - request->began_ns) / 1000000);
     else if (is_last)
         set_deadline(request, request->unsent.length, 0);
@@ -214,6 +262,71 @@ void httpd_write(struct httpd_request *request, struct buffer *bytes, bool is_la
 const char *httpd_header(const struct httpd_request *request, const char *name)
 {
     return libmhd.lookup_connection_value(request->mhd, MHD_HEADER_KIND, name);
+}
+
+const char *httpd_query(const struct httpd_request *request, const char *name)
+{
+    return libmhd.lookup_connection_value(request->mhd, MHD_GET_ARGUMENT_KIND, name);
+}
+
+struct header_copy {
+    bool (*is_dropped)(const char *name);
+    struct buffer *into;
+};
+
+static enum MHD_Result copy_header(void *ctx, enum MHD_ValueKind kind, const char *name,
+                                   const char *value)
+{
+    struct header_copy *copy = ctx;
+    if (!copy->is_dropped(name) && !strpbrk(name, "\r\n") && !strpbrk(value ?: "", "\r\n"))
+        buffer_printf(copy->into, "%s: %s\r\n", name, value ?: "");
+    return MHD_YES;
+}
+
+void httpd_copy_headers(const struct httpd_request *request, bool (*is_dropped)(const char *name),
+                        struct buffer *into)
+{
+    libmhd.get_connection_values(request->mhd, MHD_HEADER_KIND, copy_header,
+                                 &(struct header_copy){ is_dropped, into });
+}
+
+void httpd_pause_reading(struct httpd_request *request, bool is_paused)
+{
+    bool resumes = request->is_paused && !is_paused && !request->is_read;
+    request->is_paused = is_paused;
+    if (!resumes)
+        return;
+    set_deadline(request, 0, 0);
+    resume(request);
+}
+
+static enum MHD_Result on_form_data(void *ctx, enum MHD_ValueKind kind, const char *key,
+                                    const char *filename, const char *type, const char *encoding,
+                                    const char *bytes, uint64_t offset, size_t length)
+{
+    struct httpd_request *request = ctx;
+    if (key && strcmp(key, "file") == 0)
+        request->part(request->ctx, filename ?: "", offset, bytes, length);
+    return MHD_YES;
+}
+
+static bool end_form(struct httpd_request *request)
+{
+    struct MHD_PostProcessor *form = request->form;
+    request->form = NULL;
+    return form && libmhd.destroy_post_processor(form) == MHD_YES;
+}
+
+bool httpd_parse_form(struct httpd_request *request, const char *bytes, size_t length,
+                      httpd_part_cb *part)
+{
+    request->part = part;
+    if (length == 0)
+        return end_form(request);
+    request->form =
+        request->form
+            ?: libmhd.create_post_processor(request->mhd, FORM_BUFFER, on_form_data, request);
+    return request->form && libmhd.post_process(request->form, bytes, length) == MHD_YES;
 }
 
 bool httpd_is_cross_origin(const struct httpd_request *request)
@@ -253,19 +366,28 @@ static enum MHD_Result on_headers(struct httpd_request *request, const char *met
      * server with unfinished bodies. */
     if (!request->reader)
         move_to(request, true);
-    return request->response && httpd_body_length(request) > MAX_DISCARDED ? send_response(request)
-                                                                           : MHD_YES;
+    /* libmicrohttpd misses a hang-up that arrives together with part of a body. */
+    if (request->is_unbounded)
+        uv_poll_start(&request->hang_up, UV_DISCONNECT, on_hang_up);
+    bool replies_early =
+        request->response && !request->is_unbounded && httpd_body_length(request) > MAX_DISCARDED;
+    return replies_early ? send_response(request) : MHD_YES;
 }
 
 static enum MHD_Result on_body_chunk(struct httpd_request *request, const char *bytes,
                                      size_t length)
 {
     request->received += length;
-    if (request->received > (request->reader ? 2 * request->httpd->spec.max_body : MAX_DISCARDED))
+    if (!request->is_unbounded &&
+        request->received > (request->reader ? 2 * request->httpd->spec.max_body : MAX_DISCARDED))
         return MHD_NO;
     if (request->reader && !request->response)
         request->reader->body(request->ctx, bytes, length);
     set_deadline(request, request->received, (uv_hrtime() - request->began_ns) / 1000000);
+    if (request->is_paused && !request->response && !request->is_aborted) {
+        uv_timer_stop(&request->deadline);
+        suspend(request);
+    }
     return MHD_YES;
 }
 
@@ -298,12 +420,26 @@ static enum MHD_Result on_request(void *ctx, struct MHD_Connection *mhd, const c
     return request ? on_headers(request, method, path) : MHD_NO;
 }
 
+static void *on_target(void *ctx, const char *target, struct MHD_Connection *mhd)
+{
+    struct httpd_request *request =
+        libmhd.get_connection_info(mhd, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    if (request) {
+        free(request->target);
+        request->target = xstrdup(target ?: "");
+    }
+    return NULL;
+}
+
 static void on_request_completed(void *ctx, struct MHD_Connection *mhd, void **state,
                                  enum MHD_RequestTerminationCode code)
 {
     struct httpd_request *request = *state;
     if (!request)
         return;
+    end_form(request);
+    uv_poll_stop(&request->hang_up);
+    request->upgrade = NULL;
     if (request->reader)
         request->reader->gone(request->ctx);
     request->httpd->spec.done(request->httpd->spec.ctx, request);
@@ -316,6 +452,7 @@ static void on_request_completed(void *ctx, struct MHD_Connection *mhd, void **s
     request->status = 0;
     request->received = request->streamed = request->reply_length = 0;
     request->is_read = request->is_sized = request->has_ended = false;
+    request->is_unbounded = request->is_paused = false;
     move_to(request, true);
     uv_timer_start(&request->deadline, on_too_slow, IDLE_TIMEOUT_MS, 0);
 }
@@ -347,7 +484,10 @@ static struct httpd_request *connection_new(struct httpd *httpd, struct MHD_Conn
 
 static void on_deadline_closed(uv_handle_t *handle)
 {
-    free(container_of((uv_timer_t *)handle, struct httpd_request, deadline));
+    struct httpd_request *request =
+        container_of((uv_timer_t *)handle, struct httpd_request, deadline);
+    free(request->target);
+    free(request);
 }
 
 static void on_hang_up_closed(uv_handle_t *handle)
@@ -384,13 +524,17 @@ struct httpd *httpd_open(uv_loop_t *loop, const struct httpd_spec *spec, struct 
     TAILQ_INIT(&httpd->idle);
     TAILQ_INIT(&httpd->busy);
     httpd->daemon = libmhd.start_daemon(
-        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (spec->key ? MHD_USE_TLS : 0), 0, NULL, NULL,
-        on_request, httpd, MHD_OPTION_LISTEN_SOCKET, spec->listener, MHD_OPTION_CONNECTION_LIMIT,
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_ALLOW_UPGRADE |
+            (spec->key ? MHD_USE_TLS : 0),
+        0, NULL, NULL, on_request, httpd, MHD_OPTION_LISTEN_SOCKET, spec->listener,
+        MHD_OPTION_CONNECTION_LIMIT,
         (unsigned)(httpd->max_connections + httpd->max_connections / 4),
-        MHD_OPTION_NOTIFY_COMPLETED, on_request_completed, httpd, MHD_OPTION_NOTIFY_CONNECTION,
-        on_connection, httpd, spec->key ? MHD_OPTION_HTTPS_MEM_KEY : MHD_OPTION_END, spec->key,
-        MHD_OPTION_HTTPS_MEM_CERT, spec->certificate, MHD_OPTION_HTTPS_PRIORITIES,
-        "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1", MHD_OPTION_END);
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, spec->buffer_size ?: 32 * KIB,
+        MHD_OPTION_URI_LOG_CALLBACK, on_target, NULL, MHD_OPTION_NOTIFY_COMPLETED,
+        on_request_completed, httpd, MHD_OPTION_NOTIFY_CONNECTION, on_connection, httpd,
+        spec->key ? MHD_OPTION_HTTPS_MEM_KEY : MHD_OPTION_END, spec->key, MHD_OPTION_HTTPS_MEM_CERT,
+        spec->certificate, MHD_OPTION_HTTPS_PRIORITIES, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1",
+        MHD_OPTION_END);
     if (!httpd->daemon) {
         error_set(err, ERR_UNAVAILABLE, "libmicrohttpd failed to start. %s",
                   spec->key ? "Check that --tls-cert and --tls-key are PEM files that belong "

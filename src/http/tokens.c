@@ -102,12 +102,14 @@ int tokens_read(struct tokens *tokens, const char *path, struct error *err)
 }
 
 /* Publishes with link(), so that two servers that start together read the same complete file. */
-int tokens_make_file(const char *path, const char *principal, struct error *err)
+int tokens_make_file(const char *path, const char *principal, bool for_e2b, struct error *err)
 {
     if (access(path, F_OK) == 0)
         return 0;
-    char token[SECRET_SIZE];
-    secret_generate(token);
+    char secret[SECRET_SIZE], digest[DIGEST_SIZE];
+    secret_generate(secret);
+    digest_of(secret, strlen(secret), digest);
+    auto_free char *token = for_e2b ? xasprintf("e2b_%.40s", DIGEST_HEX(digest)) : xstrdup(secret);
     auto_free char *temporary = xasprintf("%s.XXXXXX", path);
     auto_fd int fd = mkostemp(temporary, O_CLOEXEC);
     bool is_made = fd >= 0 && dprintf(fd, VERSION_LINE "\n%s %s\n", principal, token) > 0 &&

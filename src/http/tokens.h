@@ -16,7 +16,7 @@ struct tokens {
 int tokens_read(struct tokens *tokens, const char *path, struct error *err);
 
 /* Creates a token file with one new token, unless the file exists. Blocks. */
-int tokens_make_file(const char *path, const char *principal, struct error *err);
+int tokens_make_file(const char *path, const char *principal, bool for_e2b, struct error *err);
 
 /* The principal for an Authorization header, or NULL. The time taken reveals nothing about any
  * token. */

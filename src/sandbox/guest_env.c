@@ -134,6 +134,9 @@ json_t *guest_env_body(const struct sandbox *box)
     for (size_t i = 0; i < policy->secret_count; i++)
         add_secret(env, &policy->secrets[i]);
     json_t *body = network_settings(box, env);
+    if (box->metadata->e2b)
+        json_object_update_new(env, json_pack("{s:s, s:s, s:s}", "HOME", GUEST_USER_HOME, "USER",
+                                              GUEST_USER, "LOGNAME", GUEST_USER));
     json_object_update(env, box->metadata->env);
     json_object_set_new(body, "env", env);
     return body;
@@ -154,7 +157,7 @@ static json_t *interpreters_to_start(const struct sandbox *box)
 {
     if (box->was_warm)
         return json_pack("{s:n, s:s}", "bash", "python", box->manager->options.preload ?: "");
-    if (box->is_new && !box->metadata->is_temporary)
+    if (box->is_new && !box->metadata->is_temporary && !box->metadata->e2b)
         return json_pack("{s:n}", "bash");
     return json_object();
 }
@@ -173,6 +176,7 @@ json_t *guest_env_arguments(const struct sandbox *box)
     json_set_flag(args, "validate", box->manager->options.validation != VALIDATE_OFF);
     json_set_flag(args, "block", box->manager->options.validation == VALIDATE_BLOCK);
     json_set_count(args, "skipped_rules", box->manager->options.skipped_rules);
+    json_set_flag(args, "as_user", box->metadata->e2b);
     json_set_flag(args, "empty", box->is_new);
     return args;
 }

@@ -84,6 +84,7 @@ void launch_plan(struct sandbox *box)
         .files = store_files_path(&manager->store, box->id),
         .limits = limits_of(box),
         .gpu = manager->options.allow_gpu ? box->metadata->gpu : NULL,
+        .has_user_home = manager->options.serves_e2b || box->metadata->e2b,
         .report = &box->report,
         .progress = on_progress,
         .ending = on_ending,

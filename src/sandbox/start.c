@@ -290,7 +290,7 @@ int sandbox_claim(struct sandbox *warm, struct sandbox_metadata *metadata, struc
     begin_service(warm);
     if (json_object_get(warm->manager->principal_grants, metadata->principal))
         hosts_update(warm);
-    if (json_object_size(metadata->env) > 0)
+    if (json_object_size(metadata->env) > 0 || metadata->e2b)
         set_up(warm);
     return 0;
 }

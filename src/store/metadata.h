@@ -42,6 +42,11 @@ struct sandbox_metadata {
 
     json_t *labels; /* {NAME: VALUE} */
 
+    /* With a deadline, it is never idle, and is then deleted or paused. */
+    uint64_t deadline_ms; /* since 1970, or 0 */
+    bool pauses_at_deadline;
+    json_t *e2b; /* NULL unless the E2B API made it; see e2b/record.h */
+
     /* What a person has allowed on top of that: {RULE: whether its addresses must be public}. */
     json_t *granted_hosts;
 

@@ -19,7 +19,7 @@
 #define ARCHIVE_VERSION 1
 #define SNAPSHOT_VERSION 2
 #define SNAPSHOT_MANIFEST_SIZE 512
-#define SNAPSHOT_MAX_DETAILS 3584
+#define SNAPSHOT_MAX_DETAILS (60 * KIB)
 
 /* `bytes` are the first of a file of `size` bytes. Returns NULL if this version cannot restore the
  * snapshot. */

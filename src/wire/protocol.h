@@ -61,6 +61,9 @@ extern const char *const limit_names[LIMIT_KINDS];
 /* The sandbox's own directories, as seen from inside. */
 #define GUEST_WORKSPACE "/workspace"
 #define GUEST_HOME "/home/sandpit"
+/* For sandboxes of the E2B API: the name of their user, and a second mount of the home. */
+#define GUEST_USER "user"
+#define GUEST_USER_HOME "/home/" GUEST_USER
 #define GUEST_DOWNLOADS GUEST_HOME "/Downloads" /* the browser's */
 #define GUEST_LOGS "/var/log/sandpit"
 /* Among the logs: the files of a snapshot that do not fit this base system. sudo's wrapper prunes
@@ -119,6 +122,14 @@ enum chunk_kind {
 };
 
 #define CHUNK_STREAMS 5
+
+/* The kinds of chunk in an upload through the `files` tunnel. */
+enum {
+    UPLOAD_PATH = 1,
+    UPLOAD_DATA,
+    UPLOAD_END,
+};
+#define FILES_MAX_ENTRIES 100000
 
 #define CHUNK_HEADER_SIZE 5
 

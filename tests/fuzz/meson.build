@@ -27,6 +27,7 @@ fuzz_targets = {
   'devtools': tool_files,
   'dns': files('../../src/guest/net/egress/dns.c'),
   'download_link': [],
+  'e2b': [],
   'git_config': [],
   'git_objects': files('../../src/helper/git/history.c', '../../src/helper/git/packfile.c'),
   'git_url': [],

@@ -14,15 +14,14 @@
 /* A secret that spans a cut must be seen whole to be masked. */
 #define BEYOND_CUT (16 * KIB)
 
-static void set_masked(const struct call *call, json_t *record, const char *key, const char *bytes,
-                       size_t length, size_t limit)
+static void set_masked(const struct client *client, json_t *record, const char *key,
+                       const char *bytes, size_t length, size_t limit)
 {
     if (length == 0)
         return;
     size_t searched = MIN(length, limit + BEYOND_CUT), shown = utf8_fit_start(bytes, length, limit);
-    auto_redaction struct redaction redaction =
-        redaction_start(api_redactor(call->peer->client), bytes, searched,
-                        searched < length ? SEARCH_CUT : SEARCH_TEXT);
+    auto_redaction struct redaction redaction = redaction_start(
+        api_redactor(client), bytes, searched, searched < length ? SEARCH_CUT : SEARCH_TEXT);
     auto_buffer struct buffer text = { 0 };
     redaction_show(&redaction, 0, shown, &text, NULL);
     if (shown < length)
@@ -33,7 +32,8 @@ static void set_masked(const struct call *call, json_t *record, const char *key,
 static void set_argument(const struct call *call, json_t *record, const char *name, size_t limit)
 {
     const json_t *value = json_object_get(call->args, name);
-    set_masked(call, record, name, json_string_value(value), json_string_length(value), limit);
+    set_masked(call->peer->client, record, name, json_string_value(value),
+               json_string_length(value), limit);
 }
 
 static json_t *describe(const struct call *call, const struct timeline_call *state)
@@ -41,7 +41,8 @@ static json_t *describe(const struct call *call, const struct timeline_call *sta
     json_t *record = json_pack("{s:I, s:O}", "time_ms", (json_int_t)state->began_ms, "tool",
                                json_object_get(call->tool->schema, "name"));
     if (state->detail)
-        set_masked(call, record, "detail", state->detail, strlen(state->detail), MAX_DETAIL);
+        set_masked(call->peer->client, record, "detail", state->detail, strlen(state->detail),
+                   MAX_DETAIL);
     return record;
 }
 
@@ -117,4 +118,33 @@ void timeline_end_call(struct call *call, struct operation *op, const struct tim
     json_object_set_new(record, "output", output_of(call, first_line, body));
     json_object_set_new(record, "images", add_images(call, op));
     user_add_to_timeline(op, TIMELINE_CALLS, record);
+}
+
+void timeline_add_job(const struct client *client, struct operation *op, struct timeline_job *job,
+                      const char *status)
+{
+    if (!user_has_timeline(op))
+        return;
+    job->began_ms = job->began_ms ?: clock_ms(CLOCK_REALTIME);
+    json_auto_t *record =
+        json_pack("{s:I, s:s}", "time_ms", (json_int_t)job->began_ms, "tool", job->name);
+    if (!status) {
+        set_masked(client, record, "code", job->code, strlen(job->code), MAX_CODE);
+        job->begin_cursor = user_add_to_timeline(op, TIMELINE_CALLS, record);
+        return;
+    }
+    json_set_count(record, "begin", job->begin_cursor);
+    json_set_string(record, "status", status);
+    json_set_count(record, "duration_ms", ms_since(job->began_ms));
+    set_masked(client, record, "output", job->output.data, job->output.length, MAX_OUTPUT);
+    if (job->has_more_output)
+        json_object_set_new(record, "detail", json_string("only the start of its output is kept"));
+    user_add_to_timeline(op, TIMELINE_CALLS, record);
+}
+
+void timeline_add_output(struct timeline_job *job, const char *bytes, size_t length)
+{
+    size_t kept = MIN(length, MAX_OUTPUT + BEYOND_CUT - job->output.length);
+    buffer_append(&job->output, bytes, kept);
+    job->has_more_output |= kept < length;
 }

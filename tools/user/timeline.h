@@ -20,3 +20,16 @@ void timeline_begin_call(struct call *call, struct operation *op, struct timelin
 /* The first line, the call's notes and the body have been masked. */
 void timeline_end_call(struct call *call, struct operation *op, const struct timeline_call *state,
                        const struct buffer *first_line, const struct buffer *body);
+
+/* A streamed job of another front end. Its owner sets the first two, and clears `output`. */
+struct timeline_job {
+    const char *name, *code;
+    struct buffer output;
+    bool has_more_output;
+    uint64_t began_ms, begin_cursor;
+};
+
+/* Call it without a status when the job begins, and with one when it has ended. */
+void timeline_add_job(const struct client *client, struct operation *op, struct timeline_job *job,
+                      const char *status);
+void timeline_add_output(struct timeline_job *job, const char *bytes, size_t length);

@@ -6,7 +6,9 @@
 
 #include "backends/native/rootfs/layers.h"
 #include "backends/native/rootfs/overlay.h"
+#include "base/text.h"
 #include "os/fd.h"
+#include "wire/protocol.h"
 
 int rootfs_restrict_mount(int fd, unsigned flags, uint64_t attributes)
 {
@@ -163,7 +165,7 @@ static int place_new(int dir, const char *name, const struct mount_entry *entry,
     return mount(type, entry->path + 1, type, flags | MS_NOSUID, entry->source);
 }
 
-static int place_volume(const struct rootfs *rootfs, int dir, const char *name,
+static int mount_volume(const struct rootfs *rootfs, int dir, const char *name,
                         const struct mount_entry *entry, int *source)
 {
     if (!rootfs->lower || strcmp(entry->source, HOME_LAYER) != 0)
@@ -171,6 +173,18 @@ static int place_volume(const struct rootfs *rootfs, int dir, const char *name,
     int overlay = overlay_create_home(&rootfs->overlays);
     return overlay < 0 && errno != ENOENT ? -1
                                           : place_copy(dir, name, overlay < 0 ? source : &overlay);
+}
+
+/* The second mount of the home is made before anything is mounted below the first, so it has no
+ * host files. Only an image with a read-only /home can lack it. */
+static int place_volume(const struct rootfs *rootfs, int dir, const char *name,
+                        const struct mount_entry *entry, int *source)
+{
+    if (mount_volume(rootfs, dir, name, entry, source) < 0)
+        return -1;
+    if (rootfs->spec->has_user_home && streq(entry->source, HOME_LAYER))
+        place_copy(dir, GUEST_USER, &(int){ rootfs_clone_mount(dir, name, NOSUID_NODEV) });
+    return 0;
 }
 
 static int make_read_only(int dir, const char *name)

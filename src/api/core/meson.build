@@ -4,5 +4,6 @@ server_sources += files(
   'notices.c',
   'operation.c',
   'question.c',
+  'stream.c',
   'user.c',
 )

@@ -69,6 +69,11 @@ bool operation_has_sandbox(const struct operation *op)
     return op->box;
 }
 
+bool operation_has_restarted(const struct operation *op)
+{
+    return op->restarted;
+}
+
 void operation_progress(struct operation *op, const char *line, size_t length)
 {
     if (op->spec.events->progress)

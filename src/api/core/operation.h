@@ -70,6 +70,7 @@ struct operation *operation_new(struct client *client, const struct operation_sp
 void operation_start(struct operation *op, api_done_cb *ready, void *ctx);
 void operation_cancel(struct operation *op);
 bool operation_has_sandbox(const struct operation *op);
+bool operation_has_restarted(const struct operation *op); /* its sandbox had stopped */
 
 /* Starts the audit entry of an OPERATION_LOCAL that was made without one, and has its sandbox. */
 void operation_log(struct operation *op, const struct call_description *call);

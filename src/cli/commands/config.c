@@ -33,7 +33,7 @@ static const struct mcp_client *find_client(const char *name)
             return &clients[i];
         append_to_list(&names, clients[i].name);
     }
-    log_line("Name the client, which is one of: %s.", names.data);
+    log_line("Name the client, which is one of: %s, e2b.", names.data);
     return NULL;
 }
 
@@ -133,8 +133,36 @@ static void print_advice(const struct mcp_client *client, const struct settings 
               stderr);
 }
 
+/* The key is read by the shell, so that it is not printed. */
+static int print_e2b_variables(const struct settings *settings)
+{
+    const struct http_options *http = &settings->http;
+    if (!http->address) {
+        log_line("Give the server's address, as in --http 127.0.0.1:8080.");
+        return EXIT_USAGE;
+    }
+    auto_free char *url = routes_url(http, http->endpoint.port);
+    auto_free char *usual = xasprintf("%s/" TOKENS_IN_STATE_DIRECTORY, settings->manager.state_dir);
+    auto_buffer struct buffer address = { 0 }, file = { 0 };
+    *strrchr(url, '/') = '\0';
+    append_shell_word(&address, url);
+    append_shell_word(&file, http->token_file ?: usual);
+    printf("export E2B_API_URL=%s\nexport E2B_SANDBOX_URL=%s\n", address.data, address.data);
+    if (http->no_auth)
+        puts("export E2B_API_KEY=e2b_0000000000000000000000000000000000000000");
+    else
+        printf("export E2B_API_KEY=\"$(awk '!/^#/ && NF { print $2; exit }' %s)\"\n", file.data);
+    fflush(stdout);
+    fputs("Start `sandpit serve --e2b-api` with these flags, and then run the lines above in your "
+          "shell. The key is the first token in the server's file.\n",
+          stderr);
+    return 0;
+}
+
 int command_config(const struct settings *settings)
 {
+    if (settings->operand && strcasecmp(settings->operand, "e2b") == 0)
+        return print_e2b_variables(settings);
     const struct mcp_client *client = find_client(settings->operand);
     if (!client)
         return EXIT_USAGE;

@@ -3,6 +3,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/serve.h"
 #include "cli/options/parse.h"
+#include "e2b/router.h"
 #include "http/routes.h"
 #include "sandbox/pool.h"
 #include "sandbox/usage/metrics.h"
@@ -11,6 +12,7 @@
 
 struct server {
     struct routes routes;
+    struct e2b *e2b; /* NULL without --e2b-api */
     const struct settings *settings;
     char *token_file; /* NULL with --no-auth */
     uv_timer_t deadline;
@@ -91,7 +93,8 @@ static int load_tokens(struct server *server, struct error *err)
     server->token_file = options->token_file ? xstrdup(options->token_file)
                                              : xasprintf("%s/" TOKENS_IN_STATE_DIRECTORY,
                                                          server->routes.manager->store.path);
-    if ((!options->token_file && tokens_make_file(server->token_file, LOCAL_PRINCIPAL, err) < 0) ||
+    if ((!options->token_file && tokens_make_file(server->token_file, LOCAL_PRINCIPAL,
+                                                  server->routes.serve_e2b, err) < 0) ||
         tokens_read(&server->tokens, server->token_file, err) < 0)
         return -1;
     routes_replace_tokens(&server->routes, &server->tokens);
@@ -167,6 +170,9 @@ static void announce(const struct server *server)
         log_line("Serving MCP at %s for the tokens in %s", url, server->token_file);
     else
         log_line("Serving MCP at %s for every user of this machine, with no token", url);
+    if (server->e2b)
+        log_line(
+            "Serving E2B's API there too. `sandpit config e2b` prints the variables for its SDKs.");
     if (options->key && !host_is_loopback(server->routes.manager->options.expose_bind))
         log_line("Exposed ports have tokens but no TLS. --expose-bind says where they listen.");
 }
@@ -180,6 +186,7 @@ int serve_http(const struct settings *settings, struct manager *manager,
     struct quit_signals signals;
     struct error err;
     manager->metrics = metrics_new();
+    server.e2b = manager->options.serves_e2b ? e2b_open(&server.routes) : NULL;
     quit_signals_start(&signals, manager->loop, on_signal, &server);
     uv_timer_init(manager->loop, &server.deadline);
     uv_unref((uv_handle_t *)&server.deadline);
@@ -197,6 +204,7 @@ int serve_http(const struct settings *settings, struct manager *manager,
 
     uv_close((uv_handle_t *)&server.deadline, NULL);
     quit_signals_close(&signals);
+    e2b_free(server.e2b);
     routes_free(&server.routes);
     tokens_clear(&server.tokens);
     free(server.token_file);

@@ -151,6 +151,9 @@ int settings_check_conflicts(const struct settings *settings, struct error *err)
     if (options->preload && options->pool_size == 0)
         return fail(err, ERR_INVALID_ARGUMENT,
                     "--preload is for the pool's sandboxes, and --pool is 0. Drop one of the two.");
+    if (options->serves_e2b && !settings->http.address)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "--e2b-api needs a port. Add --http 127.0.0.1:8080.");
     if (check_exposure(options, settings->http.address, err) < 0 ||
         check_backends(options, err) < 0)
         return -1;

@@ -197,6 +197,8 @@ const struct flag flag_table[] = {
       "a host name by which clients reach the server; repeatable", 0, 0 },
     { "--token-file", NULL, FOR_SERVERS, FLAG_PATH, AT(http.token_file), "FILE", NULL,
       "lines of PRINCIPAL TOKEN (default: one token, made in the state folder)", 0, 0 },
+    { "--e2b-api", NULL, FOR_SERVERS, FLAG_SWITCH, AT(manager.serves_e2b), NULL, NULL,
+      "with --http, also serve E2B's API, for programs that use its SDKs", 0, 0 },
     { "--no-auth", NULL, FOR_SERVERS, FLAG_SWITCH, AT(http.no_auth), NULL, NULL,
       "require no token; on loopback only", 0, 0 },
     { "--tls-cert", NULL, FOR_SERVERS, FLAG_PATH, AT(http.certificate), "FILE", NULL,

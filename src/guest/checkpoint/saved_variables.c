@@ -81,9 +81,11 @@ static void begin_restore(void)
 static bool runs_in_session(const struct request *request)
 {
     const json_t *args = request->args;
-    return streq(request->op->name, "run") &&
+    bool is_cell =
+        !json_get_flag(args, "stream") || streq(json_get_string(args, "context", "none"), "");
+    return (streq(request->op->name, "run") || streq(request->op->name, "end_context")) &&
            streq(json_get_string(args, "language", ""), python_language()->name) &&
-           !json_get_flag(args, "background") && !json_get_flag(args, "stream");
+           !json_get_flag(args, "background") && is_cell;
 }
 
 bool saved_variables_delay(const struct request *request)

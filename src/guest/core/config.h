@@ -34,13 +34,14 @@ extern struct guest {
      * home and the rest. The others are the cgroup files that count OOM kills, refused forks and
      * CPU time. */
     int files, oom_count, pids_count, cpu_count;
-    bool is_in_image;         /* the programs come from an image, not from the host */
-    bool has_real_root;       /* code is not root, but the sandbox has that id too */
-    bool made_own_namespaces; /* the guest agent created its own namespaces */
-    bool is_in_vm;            /* in one of sandpit's own microVMs */
-    bool is_in_gvisor;        /* where /proc reports less */
-    bool shares_cgroups;      /* the guest agent is in its children's cgroups */
-    char **environment;       /* for children */
+    bool is_in_image;            /* the programs come from an image, not from the host */
+    bool has_real_root;          /* code is not root, but the sandbox has that id too */
+    bool made_own_namespaces;    /* the guest agent created its own namespaces */
+    bool is_in_vm;               /* in one of sandpit's own microVMs */
+    bool is_in_gvisor;           /* where /proc reports less */
+    bool shares_cgroups;         /* the guest agent is in its children's cgroups */
+    const char *start_directory; /* of interpreters; NULL for the workspace */
+    char **environment;          /* for children */
 } guest;
 
 /* Resolves a path from the workspace, or from the home if it starts with ~. The caller frees it. */

@@ -84,8 +84,8 @@ const char *daemons_job_of_tag(uint64_t tag)
 
 bool daemons_is_interpreter(pid_t pid)
 {
-    for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
-        const struct interpreter *interpreter = session_interpreter(&languages[i]);
+    for (size_t i = 0; i < LANGUAGE_SLOTS; i++) {
+        const struct interpreter *interpreter = session_interpreter(language_in_slot(i));
         if (interpreter && interpreter->process.pid == pid)
             return true;
     }

@@ -519,9 +519,9 @@ int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
     if (!interpreter_is_rolling_back(interpreter))
         forget_unfinished_text(interpreter);
     interpreter->state_is_current = false;
-    auto_free char *line =
-        xasprintf("%" PRIu64 " %s%s\n", interpreter->cell, cell->input.length > 0 ? "file" : "none",
-                  cell->settings.length > 0 ? " env" : "");
+    auto_free char *line = xasprintf(
+        "%" PRIu64 " %s%s%s\n", interpreter->cell, cell->input.length > 0 ? "file" : "none",
+        cell->settings.length > 0 ? " env" : "", cell->wants_bundles ? " bundles" : "");
     interpreter_send(interpreter, line);
     return 0;
 }

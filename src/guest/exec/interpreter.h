@@ -69,6 +69,7 @@ struct cell {
     /* For this cell alone: its directory or NULL, and each NAME=VALUE with a NUL. */
     char *directory;
     struct buffer variables;
+    bool wants_bundles;
     struct buffer settings; /* those and more, as the driver reads them; see docs/wire.md */
 };
 

@@ -94,13 +94,14 @@ int interpreter_spawn(struct interpreter *interpreter, const struct interpreter_
     char *restorer[] = { "/proc/self/fd/4", image ? (char *)image->path : NULL,
                          image && image->is_shared ? "shared" : "private", drivers, NULL };
 
+    const char *start = directory ?: spec->language->directory ?: guest.start_directory;
     struct child_spec process = { .argv = image ? restorer : argv,
-                                  .directory = directory,
+                                  .directory = start,
                                   .fds = { -1, -1, -1, -1, -1 },
                                   .tag = spec->tag,
                                   .terminal = spec->terminal };
     if (spec->only_cell) {
-        process.directory = spec->only_cell->directory ?: directory;
+        process.directory = spec->only_cell->directory ?: start;
         process.variables = &spec->only_cell->variables;
     }
     bool started = language_install(spec->language) == 0 &&

@@ -1,5 +1,5 @@
-/* The requests about a job: `run` starts one, `wait` waits for it, `feed` and `resize` pass on what
- * a person does while it streams, and `stop` ends it or what it left running. */
+/* The requests about a job: `run` starts one, `wait` waits for it, `feed`, `resize` and `signal`
+ * pass on what a person does while it streams, and `stop` ends it or what it left running. */
 #include <sys/ioctl.h>
 
 #include "base/clock.h"
@@ -213,6 +213,17 @@ static void stream_output(struct job_watcher *watcher, unsigned kind, const char
     channel_write(waiter->request->channel, &chunk);
     if (channel_backlog(waiter->request->channel) > MUX_WINDOW)
         output_pipes_set_paused(waiter->job->pipes, true);
+    if (channel_backlog(waiter->request->channel) > PROTOCOL_MAX_BODY) /* results are not paused */
+        job_kill_soon(waiter->job->tag);
+}
+
+static void announce_process(struct job_watcher *watcher)
+{
+    struct waiter *waiter = container_of(watcher, struct waiter, watcher);
+    const struct interpreter *interpreter = waiter->job->interpreter;
+    auto_free char *note =
+        xasprintf("%d %u", interpreter->process.pid, interpreter->cells_started + 1);
+    channel_send_oob(waiter->request->channel, note, strlen(note));
 }
 
 static void on_drained(void *owner)
@@ -242,7 +253,9 @@ static struct waiter *waiter_new(struct request *request, struct job *job)
 
 static void stream_to(struct request *request, struct job *job)
 {
-    waiter_new(request, job)->watcher.output = stream_output;
+    struct waiter *waiter = waiter_new(request, job);
+    waiter->watcher.output = stream_output;
+    waiter->watcher.began = announce_process;
     request->drained = on_drained;
 }
 
@@ -287,7 +300,9 @@ static void fill_in_job(struct job *job, struct request *request, size_t code_le
     buffer_truncate(&cell->code, code_length);
     job->streamed = json_get_flag(request->args, "stream");
     job->background = job->terminal || json_get_flag(request->args, "background");
-    job->own_process = job->streamed || job->background || job->language->compiled;
+    bool is_cell = !job->streamed || json_object_get(request->args, "context");
+    job->own_process = !is_cell || job->background || job->language->compiled;
+    cell->wants_bundles = job->streamed && is_cell && job->language->sends_bundles;
     job->reset = json_get_flag(request->args, "reset");
     job_set_window_size(job, request->args);
 }
@@ -303,8 +318,12 @@ int op_run(struct request *request, struct error *err)
         return fail(err, ERR_INTERNAL, "The guest agent got a malformed request to run code.");
 
     pid_limit_check();
-    struct job *job =
-        job_new(id, language_runner(language), json_get_flag(request->args, "tty"), err);
+    const struct language *runner = language_runner(language);
+    const char *context = json_get_string(request->args, "context", "");
+    if (*context && !runner->compiled)
+        runner = session_open_context(runner, context,
+                                      json_get_string(request->args, "context_cwd", "/"), err);
+    struct job *job = runner ? job_new(id, runner, json_get_flag(request->args, "tty"), err) : NULL;
     if (!job)
         return -1;
     fill_in_job(job, request, code_length, env_length);
@@ -394,6 +413,28 @@ int op_resize(struct request *request, struct error *err)
     job_set_window_size(job, request->args);
     if (job->interpreter)
         ioctl(job->stdin_pipe.watch.fd, TIOCSWINSZ, &job->window);
+    request_reply(request, json_object(), NULL);
+    return 0;
+}
+
+int op_signal(struct request *request, struct error *err)
+{
+    struct job *job = job_find(json_get_string(request->args, "job", ""));
+    if (!job)
+        return fail(err, ERR_NOT_FOUND, "The process has ended.");
+    tag_signal(job->tag, (int)json_get_count(request->args, "signal", 0), 0);
+    request_reply(request, json_object(), NULL);
+    return 0;
+}
+
+int op_end_context(struct request *request, struct error *err)
+{
+    const char *name = json_get_string(request->args, "context", "");
+    const struct language *language =
+        *name ? language_find_context(name)
+              : language_find(json_get_string(request->args, "language", ""));
+    if (language)
+        session_end(language_runner(language));
     request_reply(request, json_object(), NULL);
     return 0;
 }

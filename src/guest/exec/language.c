@@ -19,6 +19,7 @@ const struct language languages[LANGUAGE_COUNT] = {
         .driver = "python/driver.py",
         .options = { "-u" },
         .has_standby = true,
+        .sends_bundles = true,
         .validator = VALIDATOR_DRIVER,
     },
     {
@@ -101,7 +102,60 @@ const struct language languages[LANGUAGE_COUNT] = {
         .package = "default-jdk-headless",
         COMPILED,
     },
+    {
+        .name = "command",
+        .suffix = "sh",
+        .program = "bash",
+        .package = "bash",
+        .driver = "command/driver.sh",
+        .starts_in_shell = true,
+        .compiled = true,
+        .validator = VALIDATOR_GUEST,
+        .is_internal = true,
+    },
 };
+
+static struct language contexts[MAX_CONTEXTS];
+
+const struct language *language_in_slot(size_t slot)
+{
+    return slot < LANGUAGE_COUNT ? &languages[slot] : &contexts[slot - LANGUAGE_COUNT];
+}
+
+size_t language_slot(const struct language *language)
+{
+    size_t slot = 0;
+    while (language_in_slot(slot) != language)
+        slot++;
+    return slot;
+}
+
+const struct language *language_find_context(const char *name)
+{
+    for (size_t i = 0; i < MAX_CONTEXTS; i++)
+        if (contexts[i].context && streq(contexts[i].context, name))
+            return &contexts[i];
+    return NULL;
+}
+
+const struct language *language_add_context(size_t slot, const struct language *base,
+                                            const char *name, const char *directory)
+{
+    struct language *context = &contexts[slot - LANGUAGE_COUNT];
+    free(context->directory);
+    *context = *base;
+    context->context = xstrdup(name);
+    context->directory = xstrdup(directory);
+    context->has_standby = false;
+    return context;
+}
+
+void language_remove_context(const struct language *context)
+{
+    struct language *own = &contexts[context - contexts];
+    free(own->context);
+    own->context = NULL;
+}
 
 const struct language *language_find(const char *name)
 {

@@ -34,12 +34,31 @@ struct language {
     bool always_rests;         /* between cells; other drivers may say `resting` */
     bool only_closes_files;    /* after a restore, it cannot move a handle to the new file */
     bool needs_interrupt_pipe; /* SIGINT alone does not reach a busy cell */
+    bool sends_bundles;        /* if a cell asks, its results are lines of JSON */
+    bool is_internal;          /* it is not offered to a model */
+
+    /* A context is a copy of a language's manifest, which gives it an interpreter of its own. */
+    char *context, *directory; /* its name, and where that starts */
 };
 
-#define LANGUAGE_COUNT 11
+#define LANGUAGE_COUNT 12
+#define MAX_CONTEXTS 32
+#define LANGUAGE_SLOTS (LANGUAGE_COUNT + MAX_CONTEXTS)
 extern const struct language languages[LANGUAGE_COUNT];
 
 const struct language *language_find(const char *name);
+
+/* The languages, and then the slots for contexts. */
+const struct language *language_in_slot(size_t slot);
+size_t language_slot(const struct language *language);
+
+/* Returns NULL if there is no such context. */
+const struct language *language_find_context(const char *name);
+
+/* The slot must be free: it has no name, and no job refers to it. */
+const struct language *language_add_context(size_t slot, const struct language *base,
+                                            const char *name, const char *directory);
+void language_remove_context(const struct language *context);
 
 /* The language whose interpreter runs this one's cells; usually itself. */
 const struct language *language_runner(const struct language *language);

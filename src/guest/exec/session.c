@@ -35,13 +35,13 @@ static struct session {
     uint64_t notice_tag;                  /* of the job whose outcome has the notice, or 0 */
     void (*restored)(const char *losses); /* set while session_restore is under way */
     bool advancing;
-} sessions[LANGUAGE_COUNT];
+} sessions[LANGUAGE_SLOTS];
 
 static bool closed;
 
 static struct session *session_of(const struct language *language)
 {
-    struct session *session = &sessions[language - languages];
+    struct session *session = &sessions[language_slot(language)];
     if (!session->queue.tqh_last) {
         TAILQ_INIT(&session->queue);
         session->saved_state = -1;
@@ -184,7 +184,8 @@ static void on_rolled_back(struct interpreter *interpreter, bool in_cell)
 
 static void on_saved(struct interpreter *interpreter)
 {
-    if (interpreter == session_of(interpreter->language)->current)
+    if (!interpreter->language->context &&
+        interpreter == session_of(interpreter->language)->current)
         shell_record_update(interpreter->saved_state);
 }
 
@@ -474,7 +475,7 @@ bool session_needs_state(const struct job *job)
 
 bool session_is_resting(pid_t pid)
 {
-    for (const struct session *session = sessions; session < sessions + LANGUAGE_COUNT; session++)
+    for (const struct session *session = sessions; session < sessions + LANGUAGE_SLOTS; session++)
         if (session->current && session->current->process.pid == pid)
             return session->current->is_resting && session->current->state != INTERPRETER_SAVING;
     return false;
@@ -498,6 +499,33 @@ void session_restore(const struct language *language, struct interpreter *restor
     clear_notice(session);
     make_current(session, restored);
     session->restored = done;
+}
+
+const struct language *session_open_context(const struct language *base, const char *name,
+                                            const char *directory, struct error *err)
+{
+    const struct language *context = language_find_context(name);
+    for (size_t slot = LANGUAGE_COUNT; !context && slot < LANGUAGE_SLOTS; slot++)
+        if (!language_in_slot(slot)->context && !session_is_busy(language_in_slot(slot)))
+            context = language_add_context(slot, base, name, directory);
+    if (!context)
+        error_set(err, ERR_LIMIT, "A sandbox runs at most %d contexts. Remove one.", MAX_CONTEXTS);
+    return context;
+}
+
+void session_end(const struct language *language)
+{
+    static const struct error ended = {
+        ERR_CONFLICT, "The code did not run, as its context was restarted or removed."
+    };
+    struct session *session = session_of(language);
+    while (!TAILQ_EMPTY(&session->queue))
+        job_fail(TAILQ_FIRST(&session->queue), &ended);
+    session_restore(language, NULL, NULL);
+    discard_history(session);
+    closep(&session->saved_state);
+    if (language->context)
+        language_remove_context(language);
 }
 
 void session_restore_shell(void)
@@ -526,7 +554,7 @@ void session_close_all(void)
 {
     closed = true;
     /* A cell's result is sent before the state is saved, so a stop can overtake the saving. */
-    for (struct session *session = sessions; session < sessions + LANGUAGE_COUNT; session++)
+    for (struct session *session = sessions; session < sessions + LANGUAGE_SLOTS; session++)
         if (session->current)
             interpreter_finish_saving(session->current, STOP_GRACE_MS / 2);
     shell_record_flush();

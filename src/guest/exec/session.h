@@ -88,3 +88,10 @@ void session_restore_shell(void);
 
 /* Stores bash's state, so call it while the shell lives. No queued job starts after this. */
 void session_close_all(void);
+
+/* Returns the context of that name (language.h), which is made if there is none. */
+const struct language *session_open_context(const struct language *base, const char *name,
+                                            const char *directory, struct error *err);
+
+/* Ends the interpreter and its jobs, so that the next cell has a new one. */
+void session_end(const struct language *language);

@@ -8,5 +8,8 @@ guest_sources += files(
   'project.c',
   'read.c',
   'recent_files.c',
+  'tool.c',
+  'tool_upload.c',
+  'tool_watch.c',
   'write.c',
 )

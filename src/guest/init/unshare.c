@@ -51,6 +51,8 @@ static int mount_sandbox_directories(const json_t *config)
             mount(directory, json_string_value(target), NULL, MS_BIND, NULL) < 0)
             return -1;
     }
+    if (json_get_flag(config, "user_home") && make_directories(GUEST_USER_HOME, 0755) == 0)
+        mount(GUEST_HOME, GUEST_USER_HOME, NULL, MS_BIND, NULL);
     mount("/tmp", "/var/tmp", NULL, MS_BIND, NULL); /* may fail: not every image has /var/tmp */
     return 0;
 }

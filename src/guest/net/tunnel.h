@@ -8,7 +8,7 @@
 
 /* An opener either adopts the channel, or sets `err` and returns -1. */
 typedef int tunnel_opener(struct channel *channel, const json_t *args, struct error *err);
-tunnel_opener open_connect, open_copy, open_snapshot, open_browser;
+tunnel_opener open_connect, open_copy, open_files, open_snapshot, open_browser;
 
 /* Starts connecting to `port` on the next of 127.0.0.1, ::1, and whichever address has a listener.
  * `attempts` starts at 0. The watch fires when the attempt ends. Returns false if all have been

@@ -43,7 +43,8 @@ void open_files_include_system(void)
 static bool is_in_snapshots(const char *path)
 {
     return (includes_system && *path == '/') || path_is_within(path, guest.workspace) ||
-           path_is_within(path, GUEST_HOME);
+           path_is_within(path, GUEST_HOME) ||
+           path_is_within(path, guest.start_directory ?: GUEST_HOME);
 }
 
 /* Removes the suffix that /proc gives a deleted file's path. False if it has none. */
@@ -209,7 +210,7 @@ static void find_data_directory(pid_t pid, struct open_files *list)
     read_working_directory(pid, path);
     find_redis_dump(pid, path, list);
     if (!is_in_snapshots(path) || streq(path, guest.workspace) || streq(path, GUEST_HOME) ||
-        streq(path, "/"))
+        streq(path, GUEST_USER_HOME) || streq(path, "/"))
         return;
     if (access(path, F_OK) < 0 || has_pid_file(pid, path))
         add_if_in_snapshots(

@@ -78,6 +78,8 @@ char *places_stored_path(const char *path)
         return xasprintf(TOP_WORKSPACE "%s", path + strlen(guest.workspace));
     if (path_is_within(path, GUEST_HOME))
         return xasprintf(TOP_HOME "%s", path + strlen(GUEST_HOME));
+    if (guest.start_directory && path_is_within(path, GUEST_USER_HOME))
+        return xasprintf(TOP_HOME "%s", path + strlen(GUEST_USER_HOME));
     return places.has_root_overlay && *path == '/' ? xasprintf(TOP_SYSTEM "%s", path) : NULL;
 }
 

@@ -28,11 +28,11 @@ static int make_root(int scratch, const char *path)
  * anything that is not a real directory is replaced. */
 static void make_mount_points(int root)
 {
-    static const char *const directories[] = { "/dev",         "/etc",     "/home",
-                                               "/proc",        "/run",     "/sys",
-                                               "/tmp",         "/var",     "/var/log",
-                                               GUEST_HOME,     GUEST_LOGS, GUEST_VM_DIRECTORY,
-                                               GUEST_WORKSPACE };
+    static const char *const directories[] = { "/dev",          "/etc",         "/home",
+                                               "/proc",         "/run",         "/sys",
+                                               "/tmp",          "/var",         "/var/log",
+                                               GUEST_HOME,      GUEST_LOGS,     GUEST_VM_DIRECTORY,
+                                               GUEST_WORKSPACE, GUEST_USER_HOME };
     for (size_t i = 0; i < ARRAY_LEN(directories); i++) {
         auto_dir DIR *there = open_listing(root, directories[i] + 1);
         if (!there)

@@ -1,5 +1,6 @@
 #include "sandbox/core/idle.h"
 
+#include "base/clock.h"
 #include "sandbox/core/job.h"
 #include "sandbox/core/pause.h"
 #include "sandbox/core/sandbox_private.h"
@@ -10,6 +11,7 @@
 /* A guest agent that does not answer within this many seconds is taken to be idle. They are counted
  * one by one, so that time in which the server was suspended does not count. */
 #define CHECK_TIMEOUT_S 10
+#define RECHECK_DEADLINE_MS 50
 
 uint64_t sandbox_idle_timeout_ms(const struct sandbox *box)
 {
@@ -45,11 +47,38 @@ static void stop(struct sandbox *box, enum stop_reason reason)
     sandbox_stop(box, reason);
 }
 
+static uint64_t ms_to_deadline(const struct sandbox *box)
+{
+    uint64_t deadline = box->metadata->deadline_ms;
+    return deadline - MIN(clock_ms(CLOCK_REALTIME), deadline);
+}
+
+static void on_timer(uv_timer_t *timer);
+
+/* A pause must wait for a snapshot that is under way. */
+static void check_deadline(struct sandbox *box)
+{
+    bool pauses = box->metadata->pauses_at_deadline;
+    if (ms_to_deadline(box) > 0 || (pauses && sandbox_has_queue(box))) {
+        uv_timer_start(&box->timer, on_timer, RECHECK_DEADLINE_MS, 0);
+    } else if (pauses) {
+        box->metadata->deadline_ms = 0;
+        sandbox_save_metadata(box);
+        sandbox_pause(box, NULL, NULL);
+    } else {
+        sandbox_stop(box, STOP_DELETE);
+    }
+}
+
 static void on_timer(uv_timer_t *timer)
 {
     struct sandbox *box = container_of(timer, struct sandbox, timer);
     if (sandbox_now_ms(box) >= end_of_life_ms(box)) {
         stop(box, STOP_LIFETIME);
+        return;
+    }
+    if (box->metadata->deadline_ms) {
+        check_deadline(box);
         return;
     }
     if (box->state == SANDBOX_PAUSED || box->idle_check_s == CHECK_TIMEOUT_S) {
@@ -68,7 +97,9 @@ static void note_active_at(struct sandbox *box, uint64_t active_ms)
     uint64_t timeout = sandbox_idle_timeout_ms(box);
     box->active_ms = active_ms;
     box->idle_check_s = 0;
-    if (box->state == SANDBOX_PAUSED)
+    if (box->metadata->deadline_ms)
+        due = MIN(due, now + ms_to_deadline(box));
+    else if (box->state == SANDBOX_PAUSED)
         due = MIN(due, active_ms + MAX(box->manager->options.retention.ms, timeout));
     else if (!sandbox_is_busy(box))
         due = MIN(due, active_ms + timeout);

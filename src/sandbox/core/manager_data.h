@@ -65,6 +65,7 @@ struct manager_options {
     enum audit_level audit_level;
     struct quotas quotas;
     bool may_reload; /* so daily quotas may be set later */
+    bool serves_e2b; /* so any sandbox in the pool may become one of that API */
     bool asks;       /* a user's answer may allow a host or an apply */
     uint64_t ask_timeout_ms;
     bool is_brief; /* the manager serves one command line, and no client */

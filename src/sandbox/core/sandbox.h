@@ -106,6 +106,9 @@ struct sandbox_notices {
 };
 struct sandbox_notices *sandbox_notices(struct sandbox *box);
 
+/* The newest of those below that has this id, whoever owns it, or NULL. */
+struct sandbox *sandbox_find(struct manager *manager, const char *id);
+
 /* All that a server has, newest first, with warm and stopping ones. */
 struct sandbox *sandbox_first(const struct manager *manager);
 struct sandbox *sandbox_next(const struct sandbox *box);

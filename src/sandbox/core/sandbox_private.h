@@ -121,9 +121,6 @@ void sandbox_unlist(struct sandbox *box);
 /* Frees what sandbox_new made, on a later turn of the loop. */
 void sandbox_free(struct sandbox *box);
 
-/* The newest with this id, whoever owns it and whatever its state, or NULL. */
-struct sandbox *sandbox_find(struct manager *manager, const char *id);
-
 /* Returns whether the event changed the state. */
 bool sandbox_transition(struct sandbox *box, enum sandbox_event event);
 

@@ -53,6 +53,7 @@ static json_t *details_of(const struct sandbox *box, const json_t *report)
 {
     json_t *details = json_pack("{s:s, s:s*, s:b}", "backend", box->backend->name, "image",
                                 box->image, "has_packages", json_get_flag(report, "has_packages"));
+    json_object_set(details, "template", json_object_get(box->metadata->e2b, "template"));
     copy_reference(details, report, "top");
     for (size_t i = 0; i < SHARED_PARTS; i++)
         copy_reference(details, report, shared_part_names[i]);

@@ -90,6 +90,7 @@ def run_cell(interpreter: Interpreter, schedule: Schedule, number: str, flags: l
         return
     streams.restore_outputs()
     streams.open_input(f"{CELLS}{number}.in" if "file" in flags else None)
+    control.sends_bundles = "bundles" in flags
     began = time.monotonic()
     if "env" in flags:
         with control.LibraryImports():

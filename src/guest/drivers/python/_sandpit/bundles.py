@@ -118,7 +118,8 @@ def representation(value: object, method: str) -> Any:
 
 def ask_for_bundle(value: object) -> Bundle:
     libraries = {str(each.__module__).partition(".")[0] for each in type(value).__mro__}
-    if libraries & WITH_FULL_REPR and not is_a(value, "pandas.io.formats.style", "Styler"):
+    is_styler = is_a(value, "pandas.io.formats.style", "Styler")
+    if libraries & WITH_FULL_REPR and not is_styler and not control.sends_bundles:
         return {}
     if is_a(value, "altair", "TopLevelMixin"):
         return draw_altair_chart(value)

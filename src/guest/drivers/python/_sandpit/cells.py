@@ -65,7 +65,7 @@ def display(
 
 
 def describe(value: object) -> str | None:
-    if type(value).__module__ == "builtins":
+    if type(value).__module__ == "builtins" and not control.sends_bundles:
         text = repr(value)
         history.add("result", {"text/plain": text})
         return text

@@ -30,6 +30,7 @@ given_variables = fingerprint_variables(posix.environ)
 # Kept so that an image can leave them out. One that the code replaced would otherwise be freed.
 initial_values = list(posix.environ.values())
 
+sends_bundles = False  # the running cell's values go to a program; see results.py
 received, unsent = bytearray(), bytearray()
 sending = _thread.RLock()  # type: ignore[attr-defined]
 

@@ -129,6 +129,12 @@ def render(value: object, bundle: Bundle, is_result: bool) -> str | None:
 def publish(value: object, bundle: Bundle, is_result: bool) -> str | None:
     if "_sandpit.ipython" in sys.modules and sys.modules["_sandpit.ipython"].capture(bundle):
         return None
+    if control.sends_bundles:
+        with control.LibraryImports():
+            from _sandpit import results
+        if "image/png" not in bundle or is_new(value, bundle["image/png"]):
+            results.send(value, bundle, is_result)
+        return None
     count = len(shown)
     text = render(value, bundle, is_result)
     if len(shown) > count or (text and not bundle.keys() & IMAGES):  # or else it was shown before
