@@ -23,7 +23,7 @@ static void add_item(struct buffer *items, uint64_t time, const char *id, json_t
 
 static int compare_items(const void *a, const void *b, void *direction)
 {
-    return *(int *)direction * strcmp(a, b);
+    return *(int *)direction > 0 ? strcmp(a, b) : strcmp(b, a);
 }
 
 /* Takes the items. */

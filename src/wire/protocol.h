@@ -63,7 +63,7 @@ extern const char *const limit_names[LIMIT_KINDS];
 #define GUEST_HOME "/home/sandpit"
 /* For sandboxes of the E2B API: the name of their user, and a second mount of the home. */
 #define GUEST_USER "user"
-#define GUEST_USER_HOME "/home/" GUEST_USER
+#define GUEST_USER_HOME "/home/user"
 #define GUEST_DOWNLOADS GUEST_HOME "/Downloads" /* the browser's */
 #define GUEST_LOGS "/var/log/sandpit"
 /* Among the logs: the files of a snapshot that do not fit this base system. sudo's wrapper prunes

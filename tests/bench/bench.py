@@ -9,6 +9,7 @@ from pathlib import Path
 import browsing
 import calls
 import containers
+import e2b_sdk
 import false_alarms
 import http_transport
 import project
@@ -45,6 +46,7 @@ GROUPS = {
     "browser": browsing.bench_browser,
     "downloads": traffic.bench_downloads,
     "http": http_transport.bench_http,
+    "e2b": e2b_sdk.bench_e2b,
     "docker": containers.bench_docker,
 }
 

@@ -43,14 +43,16 @@ class Connection(Server):
 
 
 @contextlib.contextmanager
-def serve(rig):
+def serve(rig, *more_flags):
     (tokens := rig.share / "tokens").write_text(
         "".join(f"user{n} {token_of(n)}\n" for n in range(CLIENTS))
     )
     flags = ["--http=127.0.0.1:0", f"--token-file={tokens}", f"--max-sandboxes={CLIENTS}"]
     with (log := rig.share / "log").open("w") as stderr:
         server = Server(
-            [rig.program, "serve", f"--state-dir={rig.share}/state", *flags], {}, stderr
+            [rig.program, "serve", f"--state-dir={rig.share}/state", *flags, *more_flags],
+            {},
+            stderr,
         )
     try:
         line = eventually(lambda: log.read_text().partition("/mcp")[0], "it listens")
