@@ -21,7 +21,7 @@ test("output, exit codes, cwd and envs", async (t) => {
 test("root", async (t) => {
   const sandbox = await sandboxFor(t), root = { user: "root" };
   assert.equal(await output(sandbox, "whoami; sudo whoami", root), "root\nroot");
-  await sandbox.commands.run("echo 'export FROM_PROFILE=1' >/etc/profile.d/test.sh; mkdir /app; chown user:user /app", root);
+  await sandbox.commands.run("echo 'export FROM_PROFILE=1' >>/etc/profile; mkdir /app; chown user:user /app", root);
   assert.equal(await output(sandbox, "touch /app/a; echo $FROM_PROFILE; sudo id -u"), "1\n0");
   const sleeper = await sandbox.commands.run("echo started; sleep 1234", { ...root, background: true });
   await eventually(() => sleeper.stdout);
