@@ -252,6 +252,7 @@ void api_exec_stream(struct operation *op, const struct exec_request *request,
     exec->is_streamed = true;
     exec->output = output;
     exec->began = request->began;
+    exec->with_pictures = request->context;
     auto_buffer struct buffer body = { 0 };
     struct request_spec spec = {
         .body = &body, .note = on_began, .data = on_output, .done = on_reply, .ctx = exec

@@ -22,7 +22,8 @@ struct exec_request {
 
     /* The rest are for a streamed job. With a context, it is a cell in a lasting interpreter: the
      * language's usual one for "", and otherwise one of that name, which starts in `context_cwd`.
-     * Python's result is then a line of JSON for each value that the cell shows. */
+     * Python's result is then a line of JSON for each value that the cell shows, and other
+     * languages' pictures are fetched. */
     const char *context, *context_cwd;
     void (*began)(void *ctx, uint32_t pid, uint32_t cell_number); /* optional */
 };

@@ -210,7 +210,9 @@ void api_stop(struct operation *op, api_done_cb *done, void *ctx)
     struct stopping *stopping = xmalloc(sizeof *stopping);
     *stopping = (struct stopping){ .done = done, .ctx = ctx };
     sandbox_add_hook(op->box, HOOK_STOPPED, &stopping->stopped, on_stopped_for_user);
-    sandbox_stop(op->box, STOP_RESUMABLE);
+    static const struct error why = { ERR_UNAVAILABLE,
+                                      "The sandbox was stopped. Its files are kept." };
+    sandbox_stop_with_error(op->box, &why);
 }
 
 void api_delete_for_user(struct operation *op, api_kill_cb *done, void *ctx)

@@ -36,7 +36,7 @@ void api_kill(struct operation *op, bool delete_files, api_kill_cb *done, void *
 void api_stop_for_user(struct operation *op, api_done_cb *done, void *ctx);
 void api_delete_for_user(struct operation *op, api_kill_cb *done, void *ctx);
 
-/* Stops the attached sandbox, whose next call starts it again. */
+/* Stops the attached sandbox without saving Python's variables. Its next call starts it again. */
 void api_stop(struct operation *op, api_done_cb *done, void *ctx);
 
 /* The metadata of the sandbox with this id, whoever owns it, or NULL if it has been killed. This

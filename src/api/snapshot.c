@@ -162,8 +162,9 @@ static void on_frozen_to_save(void *ctx, json_t *reply, const struct buffer *bod
         finish(call, err ?: &error_cancelled);
         return;
     }
+    bool with_tmp = !call->name || sandbox_metadata(call->op->box)->e2b;
     struct snapshot_job *job =
-        snapshot_transfer_save(call->op->box, call->draft, !call->name, on_saved, call);
+        snapshot_transfer_save(call->op->box, call->draft, with_tmp, on_saved, call);
     call->draft = NULL;
     operation_on_cancel(call->op, cancel_save, job);
 }

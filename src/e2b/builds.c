@@ -1,8 +1,10 @@
-/* Builds a template: makes a sandbox, runs each step in it, tries the start command, and saves a
- * snapshot under each of the template's names. The client polls for the status and the log. */
+/* Builds a template: makes a sandbox, runs each step in it, tries the start command in a fork, and
+ * saves a snapshot under each of the template's names. The client polls for the status and the log.
+ */
 #include <inttypes.h>
 
 #include "api/create.h"
+#include "api/fork.h"
 #include "api/lifecycle.h"
 #include "api/snapshot.h"
 #include "base/clock.h"
@@ -27,6 +29,8 @@ struct build {
     struct e2b *e2b;
     struct principal *principal;
     char id[ID_SIZE], sandbox[ID_SIZE];
+    char trial[ID_SIZE]; /* the fork that tries the start command */
+    struct error trial_error;
     enum {
         BUILD_WAITING,
         BUILD_RUNNING,
@@ -40,8 +44,8 @@ struct build {
     char *base; /* the snapshot that it starts from, or NULL */
     LIST_ENTRY(build) link;
 
-    struct operation *op, *saving;
-    size_t step, saved; /* a step counts from 1 */
+    struct operation *op, *side_op; /* the second forks, deletes or saves */
+    size_t step, saved;             /* a step counts from 1 */
     struct listener listener;
     struct buffer line, output; /* the second is the end of the step's */
 };
@@ -96,12 +100,18 @@ static void finish(struct build *build, const struct error *err)
     buffer_clear(&build->output);
 }
 
+static struct operation *operation_on(struct build *build, enum operation_kind kind, const char *id)
+{
+    return operation_new(&build->principal->client,
+                         &(struct operation_spec){ .kind = kind, .sandbox = id });
+}
+
 static void save_next(void *ctx, const struct error *err);
 
 static void on_saved(void *ctx, const struct snapshot_result *result, const struct error *err)
 {
     struct build *build = ctx;
-    struct operation *saving = build->saving;
+    struct operation *saving = build->side_op;
     save_next(build, err);
     operation_free(saving);
 }
@@ -114,10 +124,41 @@ static void save_next(void *ctx, const struct error *err)
         finish(build, err);
         return;
     }
-    build->saving = operation_new(
-        &build->principal->client,
-        &(struct operation_spec){ .kind = OPERATION_SNAPSHOT, .sandbox = build->sandbox });
-    api_snapshot_save(build->saving, name, on_saved, build);
+    build->side_op = operation_on(build, OPERATION_SNAPSHOT, build->sandbox);
+    api_snapshot_save(build->side_op, name, on_saved, build);
+}
+
+static void on_trial_deleted(void *ctx, const struct killed_sandbox *result,
+                             const struct error *err)
+{
+    struct build *build = ctx;
+    operation_free(build->side_op);
+    save_next(build, build->trial_error.code ? &build->trial_error : NULL);
+}
+
+static void on_trial_ended(void *ctx, const struct error *err)
+{
+    struct build *build = ctx;
+    if (err)
+        build->trial_error = *err;
+    build->side_op = operation_on(build, OPERATION_KILL, build->trial);
+    api_kill(build->side_op, true, on_trial_deleted, build);
+}
+
+/* In the build's own sandbox, the start command would leave files such as locks in the template. */
+static void on_forked(void *ctx, const struct fork_result *result, const struct error *err)
+{
+    struct build *build = ctx;
+    struct operation *forking = build->side_op;
+    if (err) {
+        finish(build, err);
+    } else {
+        memcpy(build->trial, result->ids[0], ID_SIZE);
+        template_boot(build->e2b, build->principal, build->trial, build->template,
+                      json_object_get(build->template, "env"), READY_TIMEOUT_MS, on_trial_ended,
+                      build);
+    }
+    operation_free(forking);
 }
 
 /* A template that is built on another keeps that one's start command, unless it has its own. */
@@ -128,11 +169,15 @@ static void conclude(struct build *build)
         json_object_del(build->template, "ready");
     json_object_set(build->template, "start", json_object_get(build->plan, "startCmd"));
     json_object_set(build->template, "ready", json_object_get(build->plan, "readyCmd"));
-    if (template_check_size(build->template, &err) < 0)
+    if (template_check_size(build->template, &err) < 0) {
         finish(build, &err);
-    else
-        template_boot(build->e2b, build->principal, build->sandbox, build->template,
-                      json_object_get(build->template, "env"), READY_TIMEOUT_MS, save_next, build);
+    } else if (json_get_string(build->template, "start", NULL) ||
+               json_get_string(build->template, "ready", NULL)) {
+        build->side_op = operation_on(build, OPERATION_SNAPSHOT, build->sandbox);
+        api_fork(build->side_op, 1, on_forked, build);
+    } else {
+        save_next(build, NULL);
+    }
 }
 
 /* A COPY step's archive goes to its stdin. That can outlast the step, and so the build. */
@@ -237,13 +282,13 @@ static void on_step_ended(struct listener *listener, const struct process_end *e
 {
     struct build *build = container_of(listener, struct build, listener);
     struct error failure;
-    if (!err && end->reply->status != EXEC_OK) {
+    if (!err && end->result->reply.status != EXEC_OK) {
         const char *output =
             buffer_text(&build->output) + build->output.length - MIN(build->output.length, 300);
         error_set(&failure, ERR_INVALID_ARGUMENT,
                   "%s '%.100s' failed with exit status %" PRIu64 ".\n%s%s",
                   json_get_string(current_step(build), "type", ""), argument(build, 0),
-                  end->reply->exit_code, output, end->why);
+                  end->result->reply.exit_code, output, end->why);
         err = &failure;
     }
     if (!err && step_is(build, "ENV"))

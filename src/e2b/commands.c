@@ -47,7 +47,7 @@ static void on_output(struct listener *listener, unsigned kind, const char *byte
 /* The status is worded as Go does, and -1 stands for a signal. */
 static json_t *describe_end(const struct process_end *end)
 {
-    const struct job_reply *reply = end->reply;
+    const struct job_reply *reply = &end->result->reply;
     bool has_exited = reply->has_exit_code && !reply->signal;
     int code = has_exited ? (int)(reply->exit_code & 0xff) : -1;
     auto_free char *status =
@@ -69,7 +69,7 @@ static void on_ended(struct listener *listener, const struct process_end *end,
     bool has_begun = call->request && call->request->status;
     if (err) {
         e2b_fail_with_status(call, err->code == ERR_NOT_FOUND ? 400 : 0, err); /* its cwd */
-    } else if (end->reply->status == EXEC_TIMEOUT) {
+    } else if (end->result->reply.status == EXEC_TIMEOUT) {
         e2b_fail_with_status(call, 504, &timed_out);
     } else if (!has_begun) {
         e2b_fail_with(call, ERR_DENIED, "%s", end->why);

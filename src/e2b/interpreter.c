@@ -152,6 +152,18 @@ static void send_log(struct execution *execution, size_t length)
     buffer_drop(&execution->log, length);
 }
 
+PRINTF_LIKE(2) static void send_note(struct execution *execution, const char *format, ...)
+{
+    va_list arguments;
+    execution->log_kind = CHUNK_STDERR;
+    buffer_puts(&execution->log, "sandpit: ");
+    va_start(arguments, format);
+    buffer_vprintf(&execution->log, format, arguments);
+    va_end(arguments);
+    buffer_puts(&execution->log, "\n");
+    send_log(execution, execution->log.length);
+}
+
 static void send_whole_characters(struct execution *execution)
 {
     send_log(execution, execution->log.length -
@@ -203,12 +215,45 @@ static void on_tick(struct e2b_call *call)
         e2b_send(call, json_pack("{s:s}", "type", "keepalive"));
 }
 
+static void send_pictures(struct execution *execution, const struct exec_result *result)
+{
+    for (size_t i = 0; i < result->picture_count; i++) {
+        const struct picture *picture = &result->pictures[i];
+        if (picture->report.reason) {
+            send_note(execution, "%s is not shown: %s", picture->path, picture->report.reason);
+            continue;
+        }
+        const char *name = strchr(picture_mime_types[picture->report.format], '/') + 1;
+        e2b_send(execution->listener.call,
+                 json_pack("{s:s, s:s%}", "type", "result", name, picture->base64,
+                           picture->report.base64_length));
+    }
+}
+
+/* Says so if later cells will not find the variables that the client expects. */
+static void send_state(struct execution *execution, const struct exec_result *result)
+{
+    const struct variables_report *variables = &result->reply.variables;
+    if (variables->own_process)
+        return;
+    if (variables->resumed && *variables->resumed)
+        send_note(execution, "These did not outlast the sandbox's stop: %s.", variables->resumed);
+    if (variables->not_resumed)
+        send_note(execution, "Variables were lost, as %s.", variables->not_resumed);
+    else if (variables->state == VARIABLES_ROLLED_BACK)
+        send_note(execution, "The interpreter ended, so variables were rolled back %s",
+                  variables->rollback ?: "by one cell.");
+    else if (variables->state == VARIABLES_LOST)
+        send_note(execution, "The interpreter ended, so variables were lost.");
+}
+
 static void send_error(struct execution *execution, const struct process_end *end)
 {
-    const struct job_reply *reply = end->reply;
+    const struct job_reply *reply = &end->result->reply;
     auto_buffer struct buffer value = { 0 };
+    const char *exit_name = execution->has_bundles ? "SystemExit" : "ExitCode";
     const char *name = reply->exception_name
-                           ?: reply->status == EXEC_ERROR ? "ExitCode"
+                           ?: reply->status == EXEC_ERROR ? exit_name
                                                           : "ProcessError";
     if (reply->exception_name)
         buffer_puts(&value, reply->exception_message);
@@ -242,7 +287,9 @@ static void on_ended(struct listener *listener, const struct process_end *end,
         e2b_send(call,
                  json_pack("{s:s, s:b, s:o}", "type", "result", "is_main_result", true, "text",
                            json_from_bytes(execution->result.data, execution->result.length)));
-    if (end->reply->status != EXEC_OK)
+    send_pictures(execution, end->result);
+    send_state(execution, end->result);
+    if (end->result->reply.status != EXEC_OK)
         send_error(execution, end);
     e2b_send(call, json_pack("{s:s}", "type", "end_of_execution"));
     e2b_finish(call);

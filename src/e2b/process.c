@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "api/lifecycle.h"
 #include "tools/format/network.h"
 
 /* An honest guest's chunks are far shorter. */
@@ -130,7 +131,7 @@ static void explain(struct operation *op, const struct exec_result *result, stru
     struct network_failures failures;
     api_take_network_failures(op, &failures);
     for (size_t i = 0; i < failures.count && why->length == 0; i++)
-        if (failures.items[i].is_blocked)
+        if (failures.items[i].is_blocked && !api_metadata(op)->allow_hosts)
             buffer_puts(why, "Unlike E2B's, this sandbox has no internet access but what the "
                              "sandpit server's operator allows.\n");
     network_explain(&failures, why);
@@ -168,7 +169,7 @@ static void on_ended(void *ctx, const struct exec_result *result, const struct e
                      err ? error_code_name(err->code) : exec_status_names[result->reply.status]);
     operation_finish(process->op, err, 0);
 
-    struct process_end end = { err ? NULL : &result->reply, buffer_text(&why) };
+    struct process_end end = { result, buffer_text(&why) };
     for (struct listener *listener; (listener = LIST_FIRST(&process->listeners));) {
         process_unlisten(listener);
         listener->events->ended(listener, err ? NULL : &end, err);
@@ -239,7 +240,9 @@ void process_start(struct e2b *e2b, struct principal *principal, const char *san
     exec->context = keep(process, exec->context);
     exec->context_cwd = keep(process, exec->context_cwd);
     exec->began = on_began;
-    json_array_append(process->strings, exec->env);
+    exec->env = json_pack("{s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", sandbox);
+    json_object_update(exec->env, spec->exec.env);
+    json_array_append_new(process->strings, exec->env);
 
     struct call_description call = { .name = spec->logged_as, .code = shown };
     process->op =

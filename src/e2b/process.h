@@ -21,7 +21,7 @@ struct process_spec {
 };
 
 struct process_end {
-    const struct job_reply *reply;
+    const struct exec_result *result;
     const char *why; /* lines about what sandpit did to it, such as blocking a host; or empty */
 };
 

@@ -112,10 +112,10 @@ static void on_start_ended(struct listener *listener, const struct process_end *
     struct boot *boot = container_of(listener, struct boot, start);
     if (err)
         boot->err = *err;
-    else if (end->reply->status != EXEC_OK)
+    else if (end->result->reply.status != EXEC_OK)
         error_set(&boot->err, ERR_INVALID_ARGUMENT,
                   "The template's start command failed with exit status %" PRIu64 ".\n%s%s",
-                  end->reply->exit_code, buffer_text(&boot->output), end->why);
+                  end->result->reply.exit_code, buffer_text(&boot->output), end->why);
     if (boot->err.code && boot->ready.process)
         operation_cancel(boot->ready.process->op);
 }
@@ -125,7 +125,7 @@ static void on_ready_ended(struct listener *listener, const struct process_end *
 {
     auto_free struct boot *boot = container_of(listener, struct boot, ready);
     process_unlisten(&boot->start);
-    if (!boot->err.code && !err && end->reply->status != EXEC_OK)
+    if (!boot->err.code && !err && end->result->reply.status != EXEC_OK)
         error_set(&boot->err, ERR_INVALID_ARGUMENT,
                   "The template's ready command did not succeed in time.\n%s",
                   buffer_text(&boot->output));

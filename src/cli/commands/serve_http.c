@@ -155,8 +155,9 @@ static void on_signal(uv_signal_t *handle, int number)
         routes->is_draining = true;
         server->drain_until_ms = uv_now(handle->loop) + routes->options->drain_ms;
         uv_timer_start(&server->deadline, check_drained, 0, 0);
-        log_line("Draining; requests under way: %zu, jobs: %zu.", routes->load.requests,
-                 manager_count_jobs(routes->manager));
+        log_line("Draining; requests under way: %zu, jobs: %zu. They get --drain seconds, or until "
+                 "another SIGTERM.",
+                 routes->load.requests, manager_count_jobs(routes->manager));
     } else {
         shut_down(routes);
     }

@@ -21,6 +21,9 @@
 #define MAX_WAITING_BYTES (256 * MIB)
 /* The `began` event is delayed. Most jobs have ended by then, which spares the server a wake-up. */
 #define ANNOUNCE_AFTER_MS 10
+#define LINGER_STEP_MS 2
+#define LINGER_QUIET_MS 200
+#define MAX_LINGER_MS 2000
 
 /* The signals that each stage of a stop sends, and how long it then waits. SIGINT comes first
  * because it keeps the interpreter's variables and lets programs clean up. It is repeated because a
@@ -239,6 +242,16 @@ static void finalize_outcome(struct job *job)
     outcome->is_final = true;
 }
 
+static void discard_output(void *ctx, unsigned kind, const char *bytes, size_t length)
+{
+}
+
+/* Such a job has no later call that could report what its children print after it has ended. */
+static bool is_streamed_program(const struct job *job)
+{
+    return job->streamed && job->own_process;
+}
+
 static void finish(struct job *job, const struct error *err)
 {
     session_dequeue(job);
@@ -246,10 +259,11 @@ static void finish(struct job *job, const struct error *err)
     LIST_REMOVE(job, link);
     timer_stop(&job->announce_timer);
     timer_stop(&job->stop_timer);
+    timer_stop(&job->linger_timer);
     tag_kill_cancel(&job->killer);
     stdin_pipe_close(&job->stdin_pipe);
     if (job->pipes) {
-        output_pipes_listen(job->pipes, NULL, NULL);
+        output_pipes_listen(job->pipes, is_streamed_program(job) ? discard_output : NULL, NULL);
         output_pipes_release(job->pipes);
         job->pipes = NULL;
     }
@@ -298,22 +312,42 @@ static void on_leftovers_killed(struct tag_kill *killer)
     finish(job, NULL);
 }
 
+/* A filter, as in `exec > >(tee log)`, writes after its shell has exited. A daemon keeps the pipes
+ * open for ever, so the wait is bounded. Time spent waiting for a slow reader does not count. */
+static void finish_after_output(struct timer *timer)
+{
+    struct job *job = container_of(timer, struct job, linger_timer);
+    if (!output_pipes_have_writers(job->pipes) || job->quiet_ms >= LINGER_QUIET_MS ||
+        job->linger_ms >= MAX_LINGER_MS) {
+        finish(job, NULL);
+        return;
+    }
+    if (!output_pipes_are_paused(job->pipes)) {
+        job->quiet_ms += LINGER_STEP_MS;
+        job->linger_ms += LINGER_STEP_MS;
+    }
+    timer_start(timer, LINGER_STEP_MS, finish_after_output);
+}
+
 /* If the code was stopped or undone, everything that it started is killed before the job ends. */
 static void on_code_ended(struct job *job, bool undone)
 {
     timer_stop(&job->stop_timer);
     untag_interpreter(job);
-    if (!job_is_stopping(job) && !undone) {
+    if (job_is_stopping(job) || undone) {
+        job_transition(job, JOB_CLEAN_UP);
+        tag_kill_start(&job->killer, job->tag, on_leftovers_killed);
+    } else if (is_streamed_program(job) && !job->terminal) {
+        finish_after_output(&job->linger_timer);
+    } else {
         finish(job, NULL);
-        return;
     }
-    job_transition(job, JOB_CLEAN_UP);
-    tag_kill_start(&job->killer, job->tag, on_leftovers_killed);
 }
 
 static void on_output(void *ctx, unsigned kind, const char *bytes, size_t length)
 {
     struct job *job = ctx;
+    job->quiet_ms = 0;
     if (!job->streamed)
         output_append(&job->output, kind, bytes, length);
     struct job_watcher *watcher;

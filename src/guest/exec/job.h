@@ -96,6 +96,10 @@ struct job {
     enum outcome_status stop_status; /* OUTCOME_RUNNING unless it is being stopped */
     size_t stop_stage;
     struct timer stop_timer;
+
+    /* While a streamed job waits for the last output of its children */
+    struct timer linger_timer;
+    unsigned linger_ms, quiet_ms;
     struct tag_kill killer;
 
     LIST_ENTRY(job) link;

@@ -69,7 +69,8 @@ static void answer(struct waiter *waiter)
 
     auto_buffer struct buffer chunks = { 0 };
     json_auto_t *earlier_log =
-        output_pipes_take_earlier(MIN(budget / 8, MAX_EARLIER_OUTPUT), &chunks);
+        job->streamed ? NULL
+                      : output_pipes_take_earlier(MIN(budget / 8, MAX_EARLIER_OUTPUT), &chunks);
     if (chunks.length > 0)
         budget -= MIN(budget, MIN(budget / 8, MAX_EARLIER_OUTPUT) + EARLIER_LABELS_BYTES);
 

@@ -244,7 +244,7 @@ static int prepare_settings(const struct session *session, struct job *job, stru
         return fail(err, errno == ENOENT ? ERR_NOT_FOUND : ERR_INVALID_ARGUMENT,
                     "Nothing was run, as cwd %.500s cannot be entered: %m. Give a directory in the "
                     "sandbox; a relative one starts at %s.",
-                    cell->directory, guest.workspace);
+                    cell->directory, guest.start_directory ?: guest.workspace);
 
     bool resumes = job->language->saves_state && !job->reset && !job->streamed;
     auto_free char *record = resumes ? shell_record_earlier() : NULL;

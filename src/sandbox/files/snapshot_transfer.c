@@ -123,7 +123,8 @@ static void start_restore(struct snapshot_job *job)
     json_t *args = snapshot_transfer_args(job->box);
     if (snapshot->has_packs)
         json_object_set(args, "top", json_object_get(snapshot->manifest, "top"));
-    json_set_flag(args, "tmp", snapshot->is_unnamed);
+    json_set_flag(args, "tmp",
+                  snapshot->is_unnamed || json_object_get(snapshot->manifest, "template"));
     json_set_flag(args, "verify", snapshot->is_touched);
     json_set_flag(args, "replaces", job->replaces);
     job->transfer = transfer_start(

@@ -18,6 +18,17 @@ test("output, exit codes, cwd and envs", async (t) => {
   await assert.rejects(sandbox.commands.run(`: ${"x".repeat(200_000)}`), /128 KiB/);
 });
 
+test("a command gets all of its own output, and no other's", async (t) => {
+  const sandbox = await sandboxFor(t);
+  assert.equal(await output(sandbox, "exec > >(sleep 0.02; sort); echo b; echo a"), "a\nb");
+  await sandbox.commands.run("(until [ -e go ]; do sleep 0.01; done; echo late; echo late >&2; touch printed) &");
+  await sandbox.files.write("go", "");
+  await eventually(() => sandbox.files.exists("printed"));
+  const { stdout, stderr } = await sandbox.commands.run("echo $E2B_SANDBOX_ID");
+  assert.deepEqual([stdout, stderr], [`${sandbox.sandboxId}\n`, ""]);
+  assert.match(await output(sandbox, "while echo chatter; do sleep 0.01; done &"), /^(chatter|$)/);
+});
+
 test("root", async (t) => {
   const sandbox = await sandboxFor(t), root = { user: "root" };
   assert.equal(await output(sandbox, "whoami; sudo whoami", root), "root\nroot");

@@ -18,6 +18,21 @@ test("cells keep variables, and stream their logs", async (t) => {
   assert.match((await sandbox.runCode("os.abort()")).error.value, /crashed/);
 });
 
+test("a cell says when variables were undone", async (t) => {
+  const sandbox = await sandboxFor(t);
+  assert.deepEqual((await sandbox.runCode("import os, sys; x = 1")).logs.stderr, []);
+  assert.match((await sandbox.runCode("x = 2; os._exit(0)")).logs.stderr.join(""), /variables were (rolled back|lost)/);
+  const { error, logs } = await sandbox.runCode("raise SystemExit(3)");
+  assert.deepEqual([error.name, error.value, logs.stderr], ["SystemExit", "3", []]);
+});
+
+test("R's plots are results", async (t) => {
+  const sandbox = await sandboxFor(t);
+  if (!(await output(sandbox, "command -v Rscript || true"))) return t.skip("no R");
+  const { results } = await sandbox.runCode("plot(1:3)", { language: "r" });
+  assert.deepEqual(results.map((each) => Buffer.from(each.png, "base64").toString("latin1", 1, 4)), ["PNG"]);
+});
+
 test("rich results", async (t) => {
   const sandbox = await sandboxFor(t);
   const shown = await sandbox.runCode("class Page:\n  def _repr_html_(self): return '<b>a</b>'\ndisplay(Page()); 5");

@@ -68,16 +68,17 @@ test("pause keeps memory and processes", async (t) => {
   await sandbox.pause({ mode: "filesystem" });
   await sandbox.connect();
   assert.deepEqual([await sandbox.commands.list(), await output(sandbox, "cat kept")], [[], "yes"]);
+  assert.equal((await sandbox.runCode("x")).error.name, "NameError");
 });
 
 test("snapshots and forks have files, variables and envs", async (t) => {
   const parent = await sandboxFor(t, { envs: { WORD: "kept" } });
-  await parent.runCode("x = 42; open('file', 'w').write('one')");
+  await parent.runCode("x = 42; open('file', 'w').write('one'); open('/tmp/file', 'w').write('tmp')");
   const { snapshotId } = await parent.createSnapshot();
   const children = [...(await parent.fork({ count: 2 })), await Sandbox.create(snapshotId)];
   await parent.files.write("file", "two");
   for (const child of children) {
-    assert.equal(await output(child, "cat file; echo $WORD $PWD"), "onekept /home/user");
+    assert.equal(await output(child, "cat file /tmp/file; echo $WORD $PWD"), "onetmpkept /home/user");
     if (process.env.KEEPS_VARIABLES) assert.equal((await child.runCode("x")).text, "42");
     assert.notEqual(child.trafficAccessToken, parent.trafficAccessToken);
     await child.kill();

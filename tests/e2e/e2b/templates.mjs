@@ -42,6 +42,12 @@ test("a template's steps, and its start command in each sandbox", async (t) => {
   assert.equal(await output(await sandboxFor(t, "derived"), "whoami; ls more mode /dev/shm/started"), "root\n/dev/shm/started\nmode\nmore");
 });
 
+test("a template has /tmp, and nothing that its start command wrote", async (t) => {
+  const start = "cat /tmp/built >>/tmp/log; touch /tmp/ready";
+  await Template.build(base().runCmd("echo once >/tmp/built").setStartCmd(start, waitForFile("/tmp/ready")), "clean");
+  assert.equal(await output(await sandboxFor(t, "clean"), "cat /tmp/log; ls -A /tmp"), "once\nbuilt\nlog\nready");
+});
+
 test("a failed build names its cause, and keeps the earlier template", async (t) => {
   await Template.build(base().runCmd("touch first"), "kept");
   for (const [template, cause] of [

@@ -1,5 +1,6 @@
 #include "guest/exec/output/output_pipes.h"
 
+#include <poll.h>
 #include <termios.h>
 
 #include "guest/core/loop.h"
@@ -20,7 +21,7 @@ struct output_pipes {
         unsigned kind;
     } streams[2];
     unsigned holders;
-    bool terminal;
+    bool terminal, paused;
     output_pipes_listener *listener;
     void *ctx;
 };
@@ -93,9 +94,25 @@ void output_pipes_drain(struct output_pipes *pipes)
 
 void output_pipes_set_paused(struct output_pipes *pipes, bool paused)
 {
+    pipes->paused = paused;
     for (size_t i = 0; i < ARRAY_LEN(pipes->streams); i++)
         if (pipes->streams[i].watch.fd >= 0)
             watch_set(&pipes->streams[i].watch, paused ? 0 : EPOLLIN);
+}
+
+bool output_pipes_are_paused(const struct output_pipes *pipes)
+{
+    return pipes->paused;
+}
+
+bool output_pipes_have_writers(const struct output_pipes *pipes)
+{
+    for (size_t i = 0; i < ARRAY_LEN(pipes->streams); i++) {
+        struct pollfd hangup = { .fd = pipes->streams[i].watch.fd };
+        if (hangup.fd >= 0 && poll(&hangup, 1, 0) == 0)
+            return true;
+    }
+    return false;
 }
 
 void output_pipes_listen(struct output_pipes *pipes, output_pipes_listener *listener, void *ctx)

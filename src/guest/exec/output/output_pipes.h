@@ -34,6 +34,10 @@ void output_pipes_listen(struct output_pipes *pipes, output_pipes_listener *list
 void output_pipes_drain(struct output_pipes *pipes);
 
 void output_pipes_set_paused(struct output_pipes *pipes, bool paused);
+bool output_pipes_are_paused(const struct output_pipes *pipes);
+
+/* Whether some process still has either pipe open. */
+bool output_pipes_have_writers(const struct output_pipes *pipes);
 
 /* Moves the earlier output to `chunks`, within `budget` bytes. Returns an object that describes its
  * log if the output was cut or altered, or else NULL. */
