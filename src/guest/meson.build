@@ -3,7 +3,6 @@ guest_sources += files(
   'environment.c',
   'main.c',
   'setup.c',
-  'user_account.c',
 )
 
 subdir('checkpoint')

@@ -19,8 +19,8 @@
 #include "guest/snapshot/snapshot.h"
 #include "guest/sudo/first_use.h"
 #include "guest/sudo/lost_packages.h"
+#include "guest/sudo/user_account.h"
 #include "guest/system/system.h"
-#include "guest/user_account.h"
 #include "os/fd.h"
 
 static void apply_settings(const json_t *args)

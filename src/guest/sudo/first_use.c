@@ -8,6 +8,7 @@
 #include "guest/core/loop.h"
 #include "guest/core/stream.h"
 #include "guest/sudo/real_root.h"
+#include "guest/sudo/user_account.h"
 #include "os/embedded.h"
 #include "os/fd.h"
 #include "os/file_copy.h"
@@ -42,6 +43,8 @@ void sudo_on_prepared(const char *error)
     if (!is_preparing)
         return;
     is_preparing = false;
+    if (guest.start_directory) /* an image's /etc was read-only until now */
+        user_account_adopt();
     auto_free char *agent = file_path("agent"), *error_path = file_path("error");
     unlink(error_path);
     if (access(agent, X_OK) < 0 &&

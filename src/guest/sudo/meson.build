@@ -4,4 +4,5 @@ guest_sources += files(
   'first_use.c',
   'lost_packages.c',
   'real_root.c',
+  'user_account.c',
 )

@@ -1,14 +1,17 @@
 """Runs the suites beside this file, which use E2B's official SDKs, each against a server of its own."""
 
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
+from backends import BACKENDS
 from http_server import start
 
 pytestmark = pytest.mark.users("ordinary")
 
 KEY, OTHER_KEY = "e2b_" + "a" * 40, "e2b_" + "b" * 40
+MAIN_SUITES = ["lifecycle", "commands", "files", "interpreter", "ports", "templates"]
 ON_HOST = pytest.mark.needs("host")
 
 
@@ -49,22 +52,29 @@ def run_suite(tools, host):
     return run
 
 
-@pytest.mark.core
-@pytest.mark.on("native", "docker")
-@pytest.mark.parametrize(
-    "name",
-    [
-        "lifecycle",
-        "commands",
-        "files",
-        "interpreter",
-        "ports",
-        "templates",
-        pytest.param("framework", marks=ON_HOST),
-    ],
-)
+@ON_HOST
+@pytest.mark.parametrize("name", [*MAIN_SUITES, "framework"])
 def test_suite(run_suite, serve, name):
     run_suite(name, serve)
+
+
+@pytest.mark.core
+@pytest.mark.on("docker")
+@pytest.mark.parametrize("name", MAIN_SUITES)
+def test_suite_on_docker(run_suite, serve, name):
+    run_suite(name, serve)
+
+
+@pytest.mark.core
+@pytest.mark.on("native")
+@pytest.mark.needs("host", invert=True)
+def test_image(run_suite, serve, host):
+    store = host.home / "images"  # an image that another user owns is read-only
+    subprocess.run(["cp", "-a", os.environ["TEST_IMAGE_DIR"], store], check=True)
+    subprocess.run(["chown", "-hR", f"--reference={host.home}", store], check=True)
+    host.backend = BACKENDS["native"]  # so that the default is not that image
+    image = os.environ["TEST_IMAGE"]
+    run_suite("image", serve, f"--image-dir={store}", variables={"IMAGE": image})
 
 
 @ON_HOST

@@ -1,4 +1,4 @@
-#include "guest/user_account.h"
+#include "guest/sudo/user_account.h"
 
 #include "base/text.h"
 #include "guest/core/config.h"
