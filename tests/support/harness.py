@@ -33,6 +33,15 @@ with zipfile.ZipFile('tiny-1-py3-none-any.whl', 'w') as wheel:
 """
 
 
+def walk(directory):
+    """Unlike rglob, this copes with a running server that removes directories meanwhile."""
+    return [
+        Path(parent, name)
+        for parent, directories, files in os.walk(directory)
+        for name in directories + files
+    ]
+
+
 def eventually(condition, what, seconds=HANG_TIMEOUT_S):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -107,8 +116,9 @@ class Host:
 
     def own(self, path):
         if self.uid != os.getuid():
-            for each in (path, *path.rglob("*")):
-                os.lchown(each, self.uid, self.uid)
+            for each in (path, *walk(path)):
+                with contextlib.suppress(FileNotFoundError):
+                    os.lchown(each, self.uid, self.uid)
         return path
 
     def options(self, env=None, **more):

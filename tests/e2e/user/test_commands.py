@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import HANG_TIMEOUT_S, eventually, marker, pids_with
+from harness import HANG_TIMEOUT_S, eventually, marker, pids_with, walk
 from http_server import Caller, start
 
 pytestmark = pytest.mark.needs("host")
@@ -327,7 +327,10 @@ def test_logs_show_code_and_output_masked_and_inert(working, host):
     assert b"6 * 7" in kept.read_bytes() and TOKEN.encode() not in kept.read_bytes()
     assert working.bash(f"cat {kept}")["status"] == "error"
     run(host, "rm", "work")
-    eventually(lambda: not list(host.state.glob("**/calls.*")), "the calls are deleted too")
+    eventually(
+        lambda: not any(each.match("calls.*") for each in walk(host.state)),
+        "the calls are deleted too",
+    )
 
 
 def test_logs_follow_shows_a_call_as_it_begins_and_ends_with_the_sandbox(working, host):
@@ -368,4 +371,4 @@ def test_no_calls_are_kept_under_audit_connections(serve, host):
     run(host, "allow", "work", "more.test")
     done = host.run("logs", "work")
     assert (done.returncode, done.stdout) == (0, b"") and b"--audit connections" in done.stderr
-    assert not list(host.state.glob("**/timeline"))
+    assert "timeline" not in [each.name for each in walk(host.state)]
