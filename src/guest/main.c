@@ -11,8 +11,8 @@
 #include "guest/core/request.h"
 #include "guest/core/stream.h"
 #include "guest/dispatch.h"
+#include "guest/fs/action.h"
 #include "guest/fs/copy.h"
-#include "guest/fs/tool.h"
 #include "guest/init/container_init.h"
 #include "guest/init/stdio_handoff.h"
 #include "guest/init/unshare.h"
@@ -196,7 +196,7 @@ int main(int argc, char **argv)
     if (argc == 3 && streq(argv[1], "copy"))
         copy_main(argv[2]);
     if (argc == 3 && streq(argv[1], "files"))
-        tool_main(argv[2]);
+        action_main(argv[2]);
     if (argc == 3 && streq(argv[1], "handoff")) {
         stdio_handoff_send(argv[2], LEASE_MS);
         return 1;

@@ -1,4 +1,7 @@
 guest_sources += files(
+  'action.c',
+  'action_upload.c',
+  'action_watch.c',
   'append.c',
   'copy.c',
   'copy_history.c',
@@ -8,8 +11,5 @@ guest_sources += files(
   'project.c',
   'read.c',
   'recent_files.c',
-  'tool.c',
-  'tool_upload.c',
-  'tool_watch.c',
   'write.c',
 )

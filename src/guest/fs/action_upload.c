@@ -9,7 +9,7 @@
 #include <zlib.h>
 
 #include "base/text.h"
-#include "guest/fs/tool.h"
+#include "guest/fs/action.h"
 #include "os/fd.h"
 #include "os/file_copy.h"
 #include "wire/protocol.h"
@@ -93,13 +93,13 @@ static void replace(struct upload *upload, const char *path)
     auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644);
     auto_fd int staged = fd < 0 ? -1 : mkostemp(temporary, O_CLOEXEC);
     if (staged < 0 || unlink(temporary) < 0 || fstat(fd, &status) < 0)
-        tool_fail(upload->args, "write", path);
+        action_fail(upload->args, "write", path);
     json_set_flag(upload->args, "is_under_sudo", true); /* too late for that from here */
     upload->room += (uint64_t)status.st_size;
     errno = EINVAL;
     if (!S_ISREG(status.st_mode) || receive(upload, staged) < 0 || ftruncate(fd, 0) < 0 ||
         file_copy_contents(staged, fd) < 0)
-        tool_fail(upload->args, "write", path);
+        action_fail(upload->args, "write", path);
 }
 
 static void write_file(struct upload *upload, const char *path)
@@ -107,28 +107,28 @@ static void write_file(struct upload *upload, const char *path)
     json_t *args = upload->args;
     auto_free char *parent = path_parent(path);
     json_set_string(args, "path", path); /* for sudo's new process */
-    if (tool_make_directories(args, parent) < 0)
-        tool_fail(args, "write", path);
+    if (action_make_directories(args, parent) < 0)
+        action_fail(args, "write", path);
     auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     if (fd < 0 && errno != EEXIST)
-        tool_fail(args, "write", path);
+        action_fail(args, "write", path);
     bool is_under_sudo = json_get_flag(args, "is_under_sudo");
     if (fd < 0) {
         replace(upload, path);
         json_set_flag(args, "is_under_sudo", is_under_sudo);
         return;
     }
-    tool_give_to_user(args, path);
+    action_give_to_user(args, path);
     if (receive(upload, fd) == 0)
         return;
     int cause = errno;
     unlink(path);
     errno = cause;
     json_set_flag(args, "is_under_sudo", true);
-    tool_fail(args, "write", path);
+    action_fail(args, "write", path);
 }
 
-void tool_upload(json_t *args)
+void action_upload(json_t *args)
 {
     static struct upload upload;
     upload = (struct upload){ args, .room = json_get_count(args, "room", 0) };
@@ -139,6 +139,6 @@ void tool_upload(json_t *args)
             xstrdup(is_resumed ? json_get_string(args, "path", "") : buffer_text(&upload.chunk));
         write_file(&upload, path);
         json_set_count(args, "room", upload.room);
-        tool_send(json_pack("{s:o}", "path", json_from_text(path)));
+        action_send(json_pack("{s:o}", "path", json_from_text(path)));
     }
 }

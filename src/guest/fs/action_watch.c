@@ -6,7 +6,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "guest/fs/tool.h"
+#include "guest/fs/action.h"
 #include "os/fd.h"
 
 static const struct {
@@ -26,7 +26,7 @@ struct watcher {
 
 static void report(const char *change, const char *name)
 {
-    tool_send(json_pack("{s:s, s:o}", "change", change, "name", json_from_text(name)));
+    action_send(json_pack("{s:s, s:o}", "change", change, "name", json_from_text(name)));
 }
 
 /* What is made in a new directory before it is watched has no event, so it is reported here. The
@@ -40,7 +40,7 @@ static void add_directory(struct watcher *watcher, const char *prefix)
     auto_free char *path = xasprintf("%s/%s", json_get_string(watcher->args, "path", ""), prefix);
     int descriptor = inotify_add_watch(watcher->fd, path, mask);
     if (descriptor < 0 && (!*prefix || errno != ENOENT))
-        tool_fail(watcher->args, "watch", path);
+        action_fail(watcher->args, "watch", path);
     auto_free char *key = xasprintf("%d", descriptor);
     json_object_set_new(watcher->prefixes, key, json_string_nocheck(prefix));
 
@@ -60,8 +60,8 @@ static void handle(struct watcher *watcher, const struct inotify_event *event)
     auto_free char *key = xasprintf("%d", event->wd);
     errno = EOVERFLOW;
     if (event->mask & IN_Q_OVERFLOW)
-        tool_fail(watcher->args, "keep up with the changes in",
-                  json_get_string(watcher->args, "path", ""));
+        action_fail(watcher->args, "keep up with the changes in",
+                    json_get_string(watcher->args, "path", ""));
     if (event->mask & IN_IGNORED)
         json_object_del(watcher->prefixes, key);
     if (event->len == 0)
@@ -77,16 +77,16 @@ static void handle(struct watcher *watcher, const struct inotify_event *event)
         add_directory(watcher, inner);
 }
 
-void tool_watch(json_t *args)
+void action_watch(json_t *args)
 {
     static char events[64 * KIB] __attribute__((aligned(__alignof__(struct inotify_event))));
     struct watcher watcher = { args, inotify_init1(IN_CLOEXEC), json_object(), false };
     if (watcher.fd < 0)
-        tool_fail(args, "watch", json_get_string(args, "path", ""));
+        action_fail(args, "watch", json_get_string(args, "path", ""));
     add_directory(&watcher, "");
     watcher.has_started = true;
     json_set_flag(args, "is_under_sudo", true); /* starting again would lose events */
-    tool_send(json_pack("{s:b}", "started", true));
+    action_send(json_pack("{s:b}", "started", true));
     struct pollfd watched[] = { { watcher.fd, POLLIN, 0 }, { STDIN_FILENO, POLLIN, 0 } };
     while (fflush(stdout) == 0 && poll(watched, ARRAY_LEN(watched), -1) > 0 &&
            !watched[1].revents) {

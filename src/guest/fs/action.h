@@ -10,19 +10,19 @@
 #include "base/json.h"
 
 /* The entry point of `sandpit-agent files ARGS`. The tunnel is on stdin and stdout. */
-_Noreturn void tool_main(const char *text);
+_Noreturn void action_main(const char *text);
 
 /* For the actions. Each of those returns only if it has succeeded. */
 
 /* Takes the reference. */
-void tool_send(json_t *line);
+void action_send(json_t *line);
 
 /* Ends the process with an error from errno, unless sudo may help. */
-_Noreturn void tool_fail(json_t *args, const char *verb, const char *path);
+_Noreturn void action_fail(json_t *args, const char *verb, const char *path);
 
 /* Under sudo, these leave what they create to the user who was asked for. */
-int tool_make_directories(const json_t *args, const char *path);
-void tool_give_to_user(const json_t *args, const char *path);
+int action_make_directories(const json_t *args, const char *path);
+void action_give_to_user(const json_t *args, const char *path);
 
-void tool_upload(json_t *args);
-void tool_watch(json_t *args);
+void action_upload(json_t *args);
+void action_watch(json_t *args);

@@ -1,4 +1,4 @@
-#include "guest/fs/tool.h"
+#include "guest/fs/action.h"
 
 #include <grp.h>
 #include <limits.h>
@@ -34,7 +34,7 @@ int open_files(struct channel *channel, const json_t *args, struct error *err)
     return tunnel_to_program(channel, &plan, NULL, false, err);
 }
 
-void tool_send(json_t *line)
+void action_send(json_t *line)
 {
     json_auto_t *owned = line;
     auto_buffer struct buffer text = { 0 };
@@ -46,7 +46,7 @@ static _Noreturn void end_with_error(const struct error *err, int cause)
 {
     json_t *report = report_of_error(err);
     json_set_flag(report, "is_full", cause == ENOSPC || cause == EDQUOT || cause == EFBIG);
-    tool_send(report);
+    action_send(report);
     fflush(stdout);
     _exit(0);
 }
@@ -64,7 +64,7 @@ static void restart_under_sudo(json_t *args)
     execl(SUDO, SUDO, AGENT, "files", text.data, NULL);
 }
 
-void tool_fail(json_t *args, const char *verb, const char *path)
+void action_fail(json_t *args, const char *verb, const char *path)
 {
     int cause = errno;
     if (cause == EACCES || cause == EPERM || cause == EROFS)
@@ -123,7 +123,7 @@ static void find_user(json_t *args, const char *name)
     fclose(file);
 }
 
-void tool_give_to_user(const json_t *args, const char *path)
+void action_give_to_user(const json_t *args, const char *path)
 {
     if (json_get_flag(args, "is_under_sudo") &&
         lchown(path, (uid_t)json_get_count(args, "own_uid", 0),
@@ -131,13 +131,13 @@ void tool_give_to_user(const json_t *args, const char *path)
         return; /* the sandbox may have only one id */
 }
 
-int tool_make_directories(const json_t *args, const char *path)
+int action_make_directories(const json_t *args, const char *path)
 {
     auto_free char *partial = xasprintf("%s/", path);
     for (char *slash = partial; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
         if (mkdir(partial, 0755) == 0)
-            tool_give_to_user(args, partial);
+            action_give_to_user(args, partial);
         else if (errno != EEXIST)
             return -1;
     }
@@ -171,8 +171,8 @@ static void send_entry(json_t *args, const char *path)
 {
     json_t *entry = describe(path, &(struct stat){ 0 });
     if (!entry)
-        tool_fail(args, "find", path);
-    tool_send(entry);
+        action_fail(args, "find", path);
+    action_send(entry);
 }
 
 static void show(json_t *args)
@@ -187,7 +187,7 @@ static void list_into(json_t *args, const char *directory, uint64_t depth, json_
     auto_free struct dirent **names = NULL;
     int count = scandir(directory, &names, NULL, alphasort);
     if (count < 0 && (errno != ENOENT || json_array_size(entries) == 0))
-        tool_fail(args, "list", directory);
+        action_fail(args, "list", directory);
     for (int i = 0; i < count; free(names[i++])) {
         struct stat status;
         auto_free char *path =
@@ -212,7 +212,7 @@ static void list(json_t *args)
     json_t *entries = json_array();
     list_into(args, path_of(args), json_get_count(args, "depth", 1), entries);
     for (size_t i = 0; i < json_array_size(entries); i++)
-        tool_send(json_incref(json_array_get(entries, i)));
+        action_send(json_incref(json_array_get(entries, i)));
 }
 
 static void make_directory(json_t *args)
@@ -220,8 +220,8 @@ static void make_directory(json_t *args)
     struct stat status;
     bool exists = stat(path_of(args), &status) == 0;
     errno = S_ISDIR(exists ? status.st_mode : 0) ? EEXIST : ENOTDIR;
-    if (exists || tool_make_directories(args, path_of(args)) < 0)
-        tool_fail(args, "make the directory", path_of(args));
+    if (exists || action_make_directories(args, path_of(args)) < 0)
+        action_fail(args, "make the directory", path_of(args));
     show(args);
 }
 
@@ -241,9 +241,9 @@ static void move(json_t *args)
 {
     const char *from = path_of(args), *to = json_get_string(args, "destination", "/");
     auto_free char *parent = path_parent(to);
-    if (lstat(from, &(struct stat){ 0 }) < 0 || tool_make_directories(args, parent) < 0 ||
+    if (lstat(from, &(struct stat){ 0 }) < 0 || action_make_directories(args, parent) < 0 ||
         (rename(from, to) < 0 && (errno != EXDEV || move_between_mounts(from, to) < 0)))
-        tool_fail(args, "move", from);
+        action_fail(args, "move", from);
     send_entry(args, to);
 }
 
@@ -255,7 +255,7 @@ static void remove_tree(json_t *args)
     tree_remove(AT_FDCWD, path, NULL);
     errno = EACCES;
     if (access(path, F_OK) == 0)
-        tool_fail(args, "remove", path);
+        action_fail(args, "remove", path);
 }
 
 /* Files in /proc have a size of 0, so those are read to learn it. */
@@ -265,11 +265,12 @@ static void download(json_t *args)
     auto_buffer struct buffer content = { 0 };
     auto_fd int fd = open(path_of(args), O_RDONLY | O_NONBLOCK);
     if (fd < 0 || fstat(fd, &status) < 0)
-        tool_fail(args, "read", path_of(args));
+        action_fail(args, "read", path_of(args));
     errno = S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
     if (!S_ISREG(status.st_mode) || (status.st_size == 0 && read_all(fd, 16 * MIB, &content) < 0))
-        tool_fail(args, "read", path_of(args));
-    tool_send(json_pack("{s:I}", "size", (json_int_t)status.st_size + (json_int_t)content.length));
+        action_fail(args, "read", path_of(args));
+    action_send(
+        json_pack("{s:I}", "size", (json_int_t)status.st_size + (json_int_t)content.length));
     fflush(stdout);
     write_all(STDOUT_FILENO, content.data, content.length);
     for (off_t at = 0; at < status.st_size;)
@@ -278,15 +279,20 @@ static void download(json_t *args)
     _exit(0);
 }
 
-void tool_main(const char *text)
+void action_main(const char *text)
 {
     static const struct {
         const char *name;
         void (*run)(json_t *args);
     } actions[] = {
-        { "stat", show },          { "list", list },          { "make_directory", make_directory },
-        { "move", move },          { "remove", remove_tree }, { "download", download },
-        { "upload", tool_upload }, { "watch", tool_watch },
+        { "stat", show },
+        { "list", list },
+        { "make_directory", make_directory },
+        { "move", move },
+        { "remove", remove_tree },
+        { "download", download },
+        { "upload", action_upload },
+        { "watch", action_watch },
     };
     json_t *args = json_parse_object(text, strlen(text));
     const char *user = json_get_string(args, "user", NULL);
@@ -298,7 +304,7 @@ void tool_main(const char *text)
     for (size_t i = 0; i < ARRAY_LEN(actions); i++)
         if (streq(actions[i].name, json_get_string(args, "action", "")))
             actions[i].run(args);
-    tool_send(json_pack("{s:b}", "done", true));
+    action_send(json_pack("{s:b}", "done", true));
     fflush(stdout);
     _exit(0);
 }
