@@ -100,6 +100,7 @@ struct launch_spec {
     bool has_callers_image, has_operators_image; /* neither: the backend's default */
     const char *files;                /* host directory for persistent files; may not exist yet */
     const char *shared[SHARED_PARTS]; /* host directories, for `shares_parts`; each may be NULL */
+    const char *start_images;         /* the same, for GUEST_START_IMAGES; the backend creates it */
     const struct mount *mounts;
     size_t mount_count;
     struct protection *protection; /* guards the mounts; NULL if there are none */

@@ -10,15 +10,12 @@ from pathlib import Path
 
 
 def definition(symbol: str, path: Path) -> str:
-    """The assembler embeds the file. Its digest is in the source so that ccache notices a
-    change."""
     directives = [
         ".pushsection .rodata",
         ".balign 16",
         f"{symbol}:",
         f".incbin {json.dumps(str(path.resolve()), ensure_ascii=False)}",
         ".byte 0",
-        f"/* {hashlib.sha256(path.read_bytes()).hexdigest()} */",
         ".popsection",
     ]
     assembly = json.dumps("\n".join(directives), ensure_ascii=False)
@@ -50,7 +47,9 @@ def main() -> None:
             base.resolve() for base in args.base if path.resolve().is_relative_to(base.resolve())
         ]
         name = path.resolve().relative_to(bases[0]) if bases else path.name
-        source += f'    {{ "{name}", {symbol}, {path.stat().st_size} }},\n'
+        # The assembler embeds the file, so ccache notices a change only by this digest.
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+        source += f'    {{ "{name}", {symbol}, {path.stat().st_size}, 0x{digest} }},\n'
     args.output.write_text(source + "    { 0 },\n};\n", encoding="utf-8")
 
 

@@ -53,6 +53,7 @@ static const struct op ops[] = {
     /* checkpoint/ */
     { "checkpoint", op_checkpoint, 0 },
     { "rollback", op_rollback, 0 },
+    { "make_start_image", op_make_start_image, 0 },
     /* system/ */
     { "restore_system", op_restore_system, 0 },
     /* limits/ */

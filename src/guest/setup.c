@@ -8,6 +8,7 @@
 #include "guest/exec/job.h"
 #include "guest/exec/redelivery.h"
 #include "guest/exec/session.h"
+#include "guest/exec/start_image.h"
 #include "guest/fs/copy.h"
 #include "guest/limits/disk.h"
 #include "guest/limits/meminfo.h"
@@ -87,6 +88,9 @@ int op_setup(struct request *request, struct error *err)
 
     if (json_get_flag(request->args, "as_user"))
         user_account_adopt();
+
+    if (json_object_get(request->args, "start_images"))
+        start_image_enable(json_get_string(request->args, "start_images", ""));
 
     /* Start the interpreters now, so that they load while the rest is done. */
     warm_up(json_object_get(request->args, "warm"));

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 struct embedded {
     const char *name;
     const char *data; /* 16-byte aligned, and followed by a NUL */
     size_t length;
+    uint64_t digest; /* of the data */
 };
 
 /* The table that is generated for each executable. The last entry has a NULL name. */

@@ -5,6 +5,7 @@
 #include "egress/proxy/ca.h"
 #include "policy/local_destinations.h"
 #include "sandbox/core/sandbox_private.h"
+#include "sandbox/start_images.h"
 
 /* The kernel's limits on what a program can be started with are a little higher. */
 #define MAX_ENVIRONMENT (512 * KIB)
@@ -152,13 +153,18 @@ json_t *guest_env_hosts_body(const struct sandbox *box, bool was_connected)
     return body;
 }
 
-/* A shell is cheap, and starts while the result of the create is on its way to the client. */
+/* A client's sandboxes tend to begin alike. The likely interpreter starts while the result of the
+ * create is on its way to the client. */
 static json_t *interpreters_to_start(const struct sandbox *box)
 {
+    const struct manager *manager = box->manager;
+    const char *likely = *manager->first_language ? manager->first_language : "bash";
+    bool is_cheap = (streq(likely, "bash") && !box->metadata->e2b) ||
+                    (streq(likely, "python") && start_images_may_use(box));
     if (box->was_warm)
-        return json_pack("{s:n, s:s}", "bash", "python", box->manager->options.preload ?: "");
-    if (box->is_new && !box->metadata->is_temporary && !box->metadata->e2b)
-        return json_pack("{s:n}", "bash");
+        return json_pack("{s:n, s:s}", "bash", "python", manager->options.preload ?: "");
+    if (box->is_new && !box->metadata->is_temporary && is_cheap)
+        return json_pack("{s:n}", likely);
     return json_object();
 }
 
@@ -178,6 +184,8 @@ json_t *guest_env_arguments(const struct sandbox *box)
     json_set_count(args, "skipped_rules", box->manager->options.skipped_rules);
     json_set_flag(args, "as_user", box->metadata->e2b);
     json_set_flag(args, "empty", box->is_new);
+    if (start_images_may_use(box))
+        json_set_string(args, "start_images", box->manager->options.preload ?: "");
     return args;
 }
 

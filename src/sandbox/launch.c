@@ -7,6 +7,7 @@
 #include "sandbox/files/mount_watch.h"
 #include "sandbox/files/mounts.h"
 #include "sandbox/image_select.h"
+#include "sandbox/start_images.h"
 #include "sandbox/usage/meter.h"
 #include "store/shared_parts.h"
 
@@ -89,6 +90,7 @@ void launch_plan(struct sandbox *box)
         .progress = on_progress,
         .ending = on_ending,
     };
+    box->spec.start_images = start_images_directory(box);
     box->dropped_mounts = json_array();
     set_mounts(box, mounts_for_launch(manager, box->metadata->mounts, box->dropped_mounts));
 }
@@ -100,6 +102,7 @@ void launch_clear(struct sandbox *box)
     json_decref(box->dropped_mounts);
     backend_choice_clear(&box->choice);
     free((void *)box->spec.files);
+    free((void *)box->spec.start_images);
     free((void *)box->spec.mounts);
     for (size_t i = 0; i < SHARED_PARTS; i++)
         free((void *)box->spec.shared[i]);

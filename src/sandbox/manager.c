@@ -13,6 +13,7 @@
 #include "sandbox/pool.h"
 #include "sandbox/project_expiry.h"
 #include "sandbox/start.h"
+#include "sandbox/start_images.h"
 #include "sandbox/usage/disk_quota.h"
 #include "sandbox/usage/meter.h"
 #include "sandbox/usage/quota.h"
@@ -50,6 +51,7 @@ static size_t remove_all_orphans(struct gc *gc)
     size_t count = 0;
     for (size_t i = 0; i < enabled->count; i++)
         count += manager_remove_orphans(gc, enabled->list[i].backend, &manager->host);
+    start_images_sweep(gc->store);
     return count + protection_remove_leftovers(manager->host.state_dir);
 }
 

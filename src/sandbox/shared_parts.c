@@ -39,7 +39,7 @@ struct extraction {
     struct snapshot *snapshot;
     json_t *keys; /* of the parts that were missing */
     struct sandbox *box;
-    struct sandbox_hook stopping, stopped;
+    struct sandbox_hook stopped;
     struct {
         char id[ID_SIZE];
         int lock;
@@ -140,11 +140,6 @@ static void launch(struct child *child)
 
 /* Extracting */
 
-static void on_stopping(struct sandbox_hook *hook, struct sandbox *box)
-{
-    box->manager->internal_count--;
-}
-
 static void on_stopped(struct sandbox_hook *hook, struct sandbox *box)
 {
     auto_free struct extraction *extraction = container_of(hook, struct extraction, stopped);
@@ -225,7 +220,6 @@ static void on_ready(void *ctx, const struct error *err)
                                                  .ctx = box });
 }
 
-/* Like one of the warm pool, the sandbox has no record, and counts toward no limit. */
 static struct extraction *start_extraction(const struct child *child)
 {
     struct manager *manager = child->box->manager;
@@ -243,11 +237,7 @@ static struct extraction *start_extraction(const struct child *child)
     STAILQ_INIT(&extraction->children);
     LIST_INSERT_HEAD(&extractions, extraction, link);
 
-    struct backend_choice no_fallback = { .named = backend, .tried = ~0U };
-    struct sandbox *box = extraction->box =
-        sandbox_start(manager, backend, &dir, ORIGIN_INTERNAL, &no_fallback);
-    manager->internal_count++;
-    sandbox_add_hook(box, HOOK_STOPPING, &extraction->stopping, on_stopping);
+    struct sandbox *box = extraction->box = sandbox_start_internal(manager, backend, &dir);
     sandbox_add_hook(box, HOOK_STOPPED, &extraction->stopped, on_stopped);
     sandbox_hold(box);
     sandbox_when_ready(box, on_ready, box);

@@ -13,6 +13,7 @@
 #include "sandbox/hosts.h"
 #include "sandbox/launch.h"
 #include "sandbox/snapshot_fill.h"
+#include "sandbox/start_images.h"
 #include "sandbox/usage/disk_quota.h"
 #include "sandbox/usage/meter.h"
 
@@ -122,6 +123,9 @@ static bool on_guest_event(void *ctx, const struct guest_event *event)
         break;
     case GUEST_SAVING_VARIABLES:
         sandbox_extend_stop(box);
+        break;
+    case GUEST_START_IMAGE_WANTED:
+        start_images_note_miss(box);
         break;
     case GUEST_LEASE_EXPIRED:
         on_lease_expired(box);
@@ -263,6 +267,21 @@ struct sandbox *sandbox_start(struct manager *manager, const struct backend *bac
     struct sandbox *box = prepare(manager, backend, dir, origin, *choice);
     choice->skipped = NULL;
     launch_start(box);
+    return box;
+}
+
+static void on_internal_stopping(struct sandbox_hook *hook, struct sandbox *box)
+{
+    box->manager->internal_count--;
+}
+
+struct sandbox *sandbox_start_internal(struct manager *manager, const struct backend *backend,
+                                       struct sandbox_dir *dir)
+{
+    struct backend_choice no_fallback = { .named = backend, .tried = ~0U };
+    struct sandbox *box = sandbox_start(manager, backend, dir, ORIGIN_INTERNAL, &no_fallback);
+    manager->internal_count++;
+    sandbox_add_hook(box, HOOK_STOPPING, &box->internal_stopping, on_internal_stopping);
     return box;
 }
 

@@ -27,6 +27,7 @@ bool guest_event_decode(const json_t *message, struct guest_event *event)
         [GUEST_SYSTEM_WANTED] = "system_wanted",
         [GUEST_SYSTEM_WRITABLE] = "system_writable",
         [GUEST_SAVING_VARIABLES] = "saving_variables",
+        [GUEST_START_IMAGE_WANTED] = "start_image_wanted",
     };
     size_t kind = json_get_choice(message, "event", names, ARRAY_LEN(names));
     if (kind == ARRAY_LEN(names))

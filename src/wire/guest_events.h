@@ -20,7 +20,8 @@ enum guest_event_kind {
     GUEST_SYSTEM_WANTED,    /* code has used sudo or apt for the first time */
     GUEST_SYSTEM_WRITABLE,  /* the guest agent will need time to save it at the stop */
     GUEST_SAVING_VARIABLES, /* as it stops */
-    GUEST_LEASE_EXPIRED,    /* the guest is ending, as heartbeats have stopped */
+    GUEST_START_IMAGE_WANTED,
+    GUEST_LEASE_EXPIRED, /* the guest is ending, as heartbeats have stopped */
 };
 
 /* Its strings point into the JSON. */

@@ -70,7 +70,9 @@ extern const char *const limit_names[LIMIT_KINDS];
  * it, as it does what a restart has set aside. */
 #define GUEST_SET_ASIDE_SYSTEM "old-system-snapshot"
 #define GUEST_RUNTIME "/run/sandpit"
-#define GUEST_SHARED GUEST_RUNTIME "/shared"   /* has the parts in archive/system_layers.h */
+#define GUEST_SHARED GUEST_RUNTIME "/shared" /* has the parts in archive/system_layers.h */
+#define GUEST_START_IMAGES GUEST_RUNTIME "/start-images" /* see guest/exec/start_image.h */
+#define NEW_START_IMAGE "python-1.image"       /* in the logs of the sandbox that has made one */
 #define GUEST_MEMINFO GUEST_RUNTIME "/meminfo" /* the native backend mounts it on /proc/meminfo */
 
 /* Starts the name of a base system that is the host's own. */

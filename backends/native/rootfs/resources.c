@@ -127,6 +127,16 @@ static void add_shared_parts(struct resources *resources, const struct launch_sp
     }
 }
 
+/* Python starts without an image if this fails. */
+static void add_start_images(struct resources *resources, const char *directory)
+{
+    if (access(directory, F_OK) < 0 &&
+        (make_directories(directory, 0700) < 0 || chmod(directory, 0755) < 0))
+        return;
+    mount_plan_append(&resources->mount_plan,
+                      (struct mount_entry){ ENTRY_HOST, GUEST_START_IMAGES, directory, true });
+}
+
 static bool is_in_view(const struct mount_plan *common, const struct mount_entry *entry,
                        const struct views *views)
 {
@@ -145,6 +155,8 @@ int resources_plan(struct resources *resources, const struct mount_plan *common,
     choose_cpus(resources, limits_whole_cpus(&spec->limits), &views->cpu);
     add_cgroup_files(resources, &spec->limits);
     add_shared_parts(resources, spec);
+    if (spec->start_images)
+        add_start_images(resources, spec->start_images);
     if (views->root.path && views->root_state == ROOT_READ_ONLY) {
         resources->etc = xasprintf("%s/etc", views->root.path);
         add_view(resources, "/etc", resources->etc);

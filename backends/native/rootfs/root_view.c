@@ -151,6 +151,12 @@ static bool copy_file(struct view_builder *builder, const char *path, const char
     if (!md5 && streq(basename(path), "openssl.cnf"))
         drop_openssl_passwords(&content);
     view_add_file(builder, path, buffer_text(&content), content.length, mode);
+
+    /* With another time, Python would compile /etc's sitecustomize.py again at every start. */
+    struct stat status;
+    if (stat(source, &status) == 0)
+        utimensat(builder->root, path + 1, (struct timespec[]){ status.st_atim, status.st_mtim },
+                  AT_SYMLINK_NOFOLLOW);
     return true;
 }
 

@@ -34,4 +34,6 @@ static const struct sock_filter filter[] = {
     RETURN(SECCOMP_RET_ALLOW),
 };
 
-const struct embedded large_ids_filter = { "large_ids.bpf", (const char *)filter, sizeof filter };
+const struct embedded large_ids_filter = { .name = "large_ids.bpf",
+                                           .data = (const char *)filter,
+                                           .length = sizeof filter };

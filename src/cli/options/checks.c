@@ -148,9 +148,6 @@ static int check_images(const struct manager_options *options, struct error *err
 int settings_check_conflicts(const struct settings *settings, struct error *err)
 {
     const struct manager_options *options = &settings->manager;
-    if (options->preload && options->pool_size == 0)
-        return fail(err, ERR_INVALID_ARGUMENT,
-                    "--preload is for the pool's sandboxes, and --pool is 0. Drop one of the two.");
     if (options->serves_e2b && !settings->http.address)
         return fail(err, ERR_INVALID_ARGUMENT,
                     "--e2b-api needs a port. Add --http 127.0.0.1:8080.");

@@ -164,7 +164,7 @@ const struct flag flag_table[] = {
     { "--pool", NULL, FOR_SERVERS, FLAG_COUNT, AT(manager.pool_size), "N", NULL,
       "how many sandboxes to keep started ahead of time (default 1, and none hosted)", 0, 1000 },
     { "--preload", NULL, FOR_SERVERS, FLAG_MODULES, AT(manager.preload), "MODULE[,...]", NULL,
-      "Python modules to import in the pool's sandboxes", 0, 0 },
+      "Python modules to import ahead of time for new sandboxes", 0, 0 },
     { "--max-output", NULL, FOR_SERVERS, FLAG_COUNT, AT(manager.max_output), "BYTES", "24000",
       "the most text in one result", 100, 16 * MIB },
     { "--require-id", NULL, FOR_SERVERS, FLAG_SWITCH, AT(require_id), NULL, NULL,

@@ -77,8 +77,6 @@ static int parse_arguments(struct settings *settings, unsigned command, char **a
     /* A flag that turns a feature off also overrides config keys that depend on that feature. */
     if (settings->redaction == REDACT_OFF)
         json_set_flag(given, "--redact-pattern", true);
-    if (settings->manager.pool_size == 0)
-        json_set_flag(given, "--preload", true);
     return settings->config && !settings->help ? config_file_apply(settings, command, given, err)
                                                : 0;
 }

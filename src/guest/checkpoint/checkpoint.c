@@ -206,8 +206,9 @@ int op_checkpoint(struct request *request, struct error *err)
         answer(json_pack("{s:b}", "blank", true));
     } else {
         timer_start(&checkpoint.timeout, IMAGE_TIMEOUT_MS + MARGIN_MS, on_image_timeout);
-        python_image_write(interpreter, &(struct image_request){ own_directory(), true,
-                                                                 IMAGE_TIMEOUT_MS, on_imaged });
+        python_image_write(interpreter,
+                           &(struct image_request){ own_directory(), IMAGE_FOR_SNAPSHOT,
+                                                    IMAGE_TIMEOUT_MS, on_imaged });
     }
     return 0;
 }

@@ -5,13 +5,12 @@
 #include <stdio.h>
 #include <sys/statfs.h>
 
-#include "base/hash.h"
 #include "base/memory.h"
 #include "guest/exec/session.h"
+#include "guest/exec/start_image.h"
 #include "guest/limits/disk.h"
 #include "guest/limits/events.h"
 #include "guest/limits/memory.h"
-#include "os/embedded.h"
 #include "os/fd.h"
 
 #define TEMPORARY "python-1.new" /* in the logs, so that no snapshot stores half an image */
@@ -91,18 +90,6 @@ void python_image_keep_only(const char *directory, enum image_file kept, const c
     }
 }
 
-/* An image holds the driver's code, which imports more of the driver later. */
-static uint64_t identify_drivers(void)
-{
-    static uint64_t identity;
-    if (identity)
-        return identity;
-    for (const struct embedded *file = embedded_files; file->name; file++)
-        if (starts_with(file->name, "python/"))
-            identity = (identity * 31 + hash_bytes(file->data, file->length)) & INT64_MAX;
-    return identity;
-}
-
 static bool is_in_memory(const char *directory)
 {
     struct statfs filesystem;
@@ -173,6 +160,9 @@ static uint64_t find_room(const char *path)
 
 void python_image_write(struct interpreter *interpreter, const struct image_request *request)
 {
+    static const char *const purposes[] = {
+        [IMAGE_FOR_STOP] = "stop", [IMAGE_FOR_SNAPSHOT] = "snapshot", [IMAGE_FOR_START] = "start"
+    };
     auto_free char *temporary = temporary_path();
     auto_free char *path = path_of(request->directory, IMAGE_MEMORY);
     unlink(temporary);
@@ -181,10 +171,9 @@ void python_image_write(struct interpreter *interpreter, const struct image_requ
     writing = *request;
     buffer_clear(&interpreter->refusal);
     interpreter->imaged = on_imaged;
-    auto_free char *line =
-        xasprintf("image %s %" PRIu64 " %" PRIu64 " %" PRIu64 " %s %s\n",
-                  request->is_for_snapshot ? "snapshot" : "stop", identify_drivers(),
-                  find_room(path), request->timeout_ms, temporary, path);
+    auto_free char *line = xasprintf("image %s %" PRIu64 " %" PRIu64 " %" PRIu64 " %s %s\n",
+                                     purposes[request->purpose], image_driver_id(), find_room(path),
+                                     request->timeout_ms, temporary, path);
     interpreter_send(interpreter, line);
 }
 
@@ -237,7 +226,7 @@ static void on_restored(const char *losses)
 void python_image_restore(const struct image_restore *restore)
 {
     auto_free char *path = path_of(restore->directory, IMAGE_MEMORY);
-    struct image_source source = { path, identify_drivers(), restore->is_shared, restore->is_new };
+    struct image_source source = { path, restore->is_shared, restore->is_new };
     struct error err;
     memory_kills_before = count_memory_kills();
     struct interpreter *interpreter = interpreter_from_image(python_language(), &source, &err);

@@ -33,9 +33,15 @@ enum image_file python_image_find(const char *directory, char reason[static MAX_
 /* Leaves only that file in the directory. Writes it, unless it is the image or is there already. */
 void python_image_keep_only(const char *directory, enum image_file kept, const char *reason);
 
+enum image_purpose {
+    IMAGE_FOR_STOP, /* it may refer to a snapshot's shared image */
+    IMAGE_FOR_SNAPSHOT,
+    IMAGE_FOR_START, /* see exec/start_image.h */
+};
+
 struct image_request {
     const char *directory; /* must outlive the request */
-    bool is_for_snapshot;  /* so it may not refer to a shared image */
+    enum image_purpose purpose;
     uint64_t timeout_ms;
     /* Called once the directory has the image, or the reason, which is otherwise NULL. */
     void (*done)(const char *reason);

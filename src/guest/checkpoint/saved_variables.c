@@ -168,6 +168,7 @@ void saved_variables_save(void)
     is_saving = true;
     python_image_write(interpreter,
                        &(struct image_request){ .directory = guest.logs,
+                                                .purpose = IMAGE_FOR_STOP,
                                                 .timeout_ms = SAVE_VARIABLES_MS + STOP_QUEUED_MS,
                                                 .done = on_saved });
     await_image(interpreter);

@@ -31,7 +31,7 @@ typedef int op_handler(struct request *request, struct error *err);
 op_handler op_setup, op_set_env, op_set_hosts, op_shutdown, op_freeze, op_run, op_wait, op_feed,
     op_resize, op_signal, op_end_context, op_stop, op_daemons, op_read, op_write, op_edit,
     op_recent, op_name_download, op_await_port, op_publish, op_checkpoint, op_rollback,
-    op_restore_system, op_measure, op_set_disk_quota;
+    op_make_start_image, op_restore_system, op_measure, op_set_disk_quota;
 
 enum op_flag {
     OP_URGENT = 1 << 0,    /* starts ahead of earlier requests */

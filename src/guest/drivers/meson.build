@@ -57,6 +57,7 @@ drivers = custom_target(
     'python/_sandpit/settings.py',
     'python/_sandpit/sources.py',
     'python/_sandpit/standby.py',
+    'python/_sandpit/start_image.py',
     'python/_sandpit/streams.py',
     'python/_sandpit/threads.py',
     'python/_sandpit/validate.py',

@@ -78,9 +78,8 @@ void cell_clear(struct cell *cell);
 /* A memory image to continue from. */
 struct image_source {
     const char *path;
-    uint64_t drivers; /* identifies this build's drivers */
-    bool is_shared;   /* verified and read-only, so it may be mapped */
-    bool is_new;      /* another sandbox saved it */
+    bool is_shared; /* verified and read-only, so it may be mapped */
+    bool is_new;    /* another sandbox saved it */
 };
 
 struct interpreter_spec {

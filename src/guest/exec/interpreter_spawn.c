@@ -4,11 +4,11 @@
 #include <sys/socket.h>
 
 #include "base/memory.h"
+#include "guest/exec/start_image.h"
 #include "os/embedded.h"
 #include "os/fd.h"
 
-/* The program, two options of its own, the driver, the mode, and five for the driver. */
-#define MAX_ARGUMENTS 10
+#define RESTORER_ARGUMENTS 4
 
 /* Fills in descriptors 0 to 2. */
 static int open_streams(struct interpreter *interpreter, const struct interpreter_spec *spec,
@@ -40,12 +40,12 @@ static int open_socket(int *ours, int *theirs)
 }
 
 static int open_descriptors(struct interpreter *interpreter, const struct interpreter_spec *spec,
-                            int fds[static CHILD_MAX_FDS])
+                            bool restores, int fds[static CHILD_MAX_FDS])
 {
     if (open_streams(interpreter, spec, fds) < 0 ||
         open_socket(&interpreter->control.fd, &fds[3]) < 0)
         return -1;
-    if (spec->image) /* the runtime directory may be mounted noexec */
+    if (restores) /* the runtime directory may be mounted noexec */
         return fds[4] = embedded_open_program("restorer/restorer");
     if (spec->language->needs_interrupt_pipe && !interpreter->once)
         return open_socket(&interpreter->interrupts.fd, &fds[4]);
@@ -60,17 +60,22 @@ static char *working_directory_of(pid_t pid)
 }
 
 /* Each driver's first comment gives its command line. */
-static void fill_arguments(char **next, const struct interpreter *interpreter,
-                           const struct interpreter_spec *spec, char *script, char *preload)
+void driver_command_init(struct driver_command *command, const char *program,
+                         const struct interpreter_spec *spec)
 {
     const struct language *language = spec->language;
-    *next++ = language->starts_in_shell ? "/bin/sh" : interpreter->program;
+    *command = (struct driver_command){
+        .script = xasprintf("%s/%s", guest.runtime, language->driver),
+        .preload = spec->preload ? xasprintf("preload=%s", spec->preload) : NULL,
+    };
+    char **next = command->argv;
+    *next++ = language->starts_in_shell ? "/bin/sh" : (char *)program;
     for (size_t i = 0; i < ARRAY_LEN(language->options) && language->options[i]; i++)
         *next++ = (char *)language->options[i];
-    *next++ = script;
-    *next++ = interpreter->once ? "once" : "serve";
+    *next++ = command->script;
+    *next++ = spec->input ? "once" : "serve";
     if (language->starts_in_shell)
-        *next++ = interpreter->program;
+        *next++ = (char *)program;
     if (language->cache)
         *next++ = (char *)language->cache;
     if (language->saves_state && spec->cwd_of)
@@ -79,23 +84,43 @@ static void fill_arguments(char **next, const struct interpreter *interpreter,
         *next++ = "standby";
     if (language->validator == VALIDATOR_DRIVER && guest.validation.is_on)
         *next++ = "inspect";
-    *next = preload;
+    *next = command->preload;
+}
+
+void driver_command_clear(struct driver_command *command)
+{
+    free(command->script);
+    free(command->preload);
+}
+
+/* drivers/restorer/restorer.c gives its command line. */
+static void fill_restorer_arguments(char **argv, const struct image_source *image,
+                                    char *start_image, char *driver_id, char *const *ordinary)
+{
+    *argv++ = "/proc/self/fd/4";
+    *argv++ = start_image ?: (char *)image->path;
+    *argv++ = start_image || image->is_shared ? "shared" : "private";
+    *argv++ = driver_id;
+    while (start_image && *ordinary)
+        *argv++ = *ordinary++;
 }
 
 int interpreter_spawn(struct interpreter *interpreter, const struct interpreter_spec *spec)
 {
-    auto_free char *script = xasprintf("%s/%s", guest.runtime, spec->language->driver);
-    auto_free char *preload = spec->preload ? xasprintf("preload=%s", spec->preload) : NULL;
-    auto_free char *directory = spec->cwd_of ? working_directory_of(spec->cwd_of) : NULL;
-    char *argv[MAX_ARGUMENTS + 1] = { NULL };
-    fill_arguments(argv, interpreter, spec, script, preload);
-    const struct image_source *image = spec->image;
-    auto_free char *drivers = image ? xasprintf("%" PRIu64, image->drivers) : NULL;
-    char *restorer[] = { "/proc/self/fd/4", image ? (char *)image->path : NULL,
-                         image && image->is_shared ? "shared" : "private", drivers, NULL };
+    auto_driver_command struct driver_command command;
+    driver_command_init(&command, interpreter->program, spec);
+    bool is_plain_python =
+        spec->language->has_standby && !spec->image && !spec->input && !spec->preload;
+    auto_free char *start_image = is_plain_python ? start_image_take(command.argv) : NULL;
+    bool restores = spec->image || start_image;
+    auto_free char *driver_id = restores ? xasprintf("%" PRIu64, image_driver_id()) : NULL;
+    char *restorer[RESTORER_ARGUMENTS + ARRAY_LEN(command.argv)] = { NULL };
+    if (restores)
+        fill_restorer_arguments(restorer, spec->image, start_image, driver_id, command.argv);
 
+    auto_free char *directory = spec->cwd_of ? working_directory_of(spec->cwd_of) : NULL;
     const char *start = directory ?: spec->language->directory ?: guest.start_directory;
-    struct child_spec process = { .argv = image ? restorer : argv,
+    struct child_spec process = { .argv = restores ? restorer : command.argv,
                                   .directory = start,
                                   .fds = { -1, -1, -1, -1, -1 },
                                   .tag = spec->tag,
@@ -105,7 +130,7 @@ int interpreter_spawn(struct interpreter *interpreter, const struct interpreter_
         process.variables = &spec->only_cell->variables;
     }
     bool started = language_install(spec->language) == 0 &&
-                   open_descriptors(interpreter, spec, process.fds) >= 0 &&
+                   open_descriptors(interpreter, spec, restores, process.fds) >= 0 &&
                    child_start(&interpreter->process, &process) == 0;
     for (size_t i = 0; i < CHILD_MAX_FDS; i++)
         closep(&process.fds[i]);

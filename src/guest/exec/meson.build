@@ -11,6 +11,7 @@ guest_sources += files(
   'session.c',
   'shell_changes.c',
   'shell_record.c',
+  'start_image.c',
   'validate.c',
 )
 

@@ -1,5 +1,7 @@
 #include "sandbox/core/job.h"
 
+#include <stdio.h>
+
 #include "base/utf8.h"
 #include "sandbox/core/idle.h"
 #include "sandbox/core/pause.h"
@@ -240,6 +242,10 @@ int job_prepare(struct sandbox *box, const struct job_spec *spec, struct request
     uv_timer_init(box->manager->loop, &job->deadline);
     TAILQ_INSERT_TAIL(&box->jobs, job, link);
     box->job_count++;
+    if (box->is_new && !box->has_had_job)
+        snprintf(box->manager->first_language, sizeof box->manager->first_language, "%s",
+                 spec->language);
+    box->has_had_job = true;
 
     append_settings(spec, request);
     buffer_append(request->body, spec->input, spec->input_length);

@@ -89,9 +89,17 @@ struct manager {
     TAILQ_HEAD(, sandbox) sandboxes; /* newest first, so a successor is found first */
     LIST_HEAD(sandbox_bucket, sandbox) by_id[MANAGER_BUCKETS];
     size_t live_count, warm_count; /* the first includes the second */
-    size_t internal_count;         /* and these, which extract shared parts */
+    size_t internal_count;         /* and these, which do the server's own work */
     struct pool *pool;             /* NULL unless it is open */
     bool is_visiting;              /* project_expiry.c has a sandbox started */
+
+    /* The language that the latest new sandbox used first, which the next one starts ahead. */
+    char first_language[16];
+
+    struct start_images {
+        struct maker *maker; /* NULL unless an image is being made */
+        uint64_t misses, next_ms;
+    } start_images;
 
     /* Each enabled backend's last failure, after which others are tried first for a while. */
     struct backoff {

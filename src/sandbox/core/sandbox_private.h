@@ -59,6 +59,7 @@ struct sandbox {
     bool is_frozen;         /* by a pause, or for a snapshot */
     struct call_gate gate;
     LIST_HEAD(, sandbox_hook) hooks[HOOK_KINDS];
+    struct sandbox_hook internal_stopping; /* see sandbox_start_internal */
     struct sandbox_notices notices;
 
     /* sandbox/launch.c */
@@ -75,6 +76,7 @@ struct sandbox {
     /* What lives as long as its processes */
     struct guest_client *guest; /* NULL once the stream is closed */
     struct guest_languages languages;
+    bool has_had_job, has_missed_start_image;
     bool is_preparing_system;   /* the backend's make_writable is under way */
     bool has_writable_system;   /* the guest agent saves its changes before it exits */
     bool has_restored_system;   /* or is doing so */

@@ -45,7 +45,6 @@ def test_version_and_help(host):
         (["serve", "--expose-bind", "127.0.0.1"], "--expose-host"),
         (["serve", "--preload", "scikit-learn"], "not 'scikit-learn'"),
         (["serve", "--preload", "os.,re"], "not 'os.'"),
-        (["serve", "--preload", "re", "--pool", "0"], "--pool is 0"),
         (["serve", "--state-dir="], "is empty"),
         (["serve", "--config", "absent"], "absent: No such file"),
         (["serve", "--expose-bind", "all"], "takes an address"),

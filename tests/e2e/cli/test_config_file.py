@@ -35,8 +35,8 @@ def test_flags_override_the_file_in_any_position(host, serve):
 
 
 def test_disabling_flag_overrides_related_settings(host, serve):
-    path = write(host, '{"redact-pattern": "x=secret", "preload": "json"}')
-    assert serve("--config", path, "--redact=off", "--pool=0").output("echo secret") == "secret\n"
+    path = write(host, '{"redact-pattern": "x=secret"}')
+    assert serve("--config", path, "--redact=off").output("echo secret") == "secret\n"
     assert b"another command" in host.run("run", "--quota-cpu", "1").stderr
 
 

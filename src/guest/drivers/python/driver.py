@@ -134,13 +134,18 @@ def serve(interpreter: Interpreter, schedule: Schedule) -> None:
 def preload(interpreter: Interpreter, names: list[str]) -> None:
     if interpreter.validates:
         __import__("_sandpit.validate")
-    for name in filter(None, names):
-        try:
-            __import__(name)
-        except BaseException as error:
-            imports.pending_notes.append(
-                f"The server's --preload could not import {name}: {error!r}"
-            )
+    if not any(names):
+        return
+    from _sandpit import start_image
+
+    with start_image.WatchingSeeds():
+        for name in filter(None, names):
+            try:
+                __import__(name)
+            except BaseException as error:
+                imports.pending_notes.append(
+                    f"The server's --preload could not import {name}: {error!r}"
+                )
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 /* Turns this process into the Python interpreter that a memory image holds.
  *
- *     restorer IMAGE shared|private DRIVERS
+ *     restorer IMAGE shared|private DRIVERS [PROGRAM ARGUMENT...]
  *
  * The guest agent starts it like a driver, with the control socket on descriptor 3. It has no libc,
  * and lives at addresses that no image uses (python/native/image_format.h).
@@ -13,7 +13,8 @@
  *      copy-on-write where that is safe.
  *   5. Give the kernel the heap's bounds, and jump to python/native/image.c.
  *
- * Any failure is reported as `refused`, before any of the image's code has run. */
+ * A failure comes before any of the image's code has run. It is reported as `refused`, or if there
+ * is a PROGRAM, that is executed instead. */
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
@@ -49,8 +50,10 @@ static struct {
 
 static const char *shared_path; /* NULL for a private image */
 static char lost_mappings[64 << 10];
-static const char *environment;
-static size_t environment_length, environment_count;
+static struct strings {
+    char **items; /* ends with NULL; the strings are consecutive */
+    size_t count, length;
+} environment, fallback;
 static uintptr_t next_data = RESTORER_DATA;
 static _Alignas(16) char stack[STACK_SIZE], thread_stack[STACK_SIZE];
 
@@ -62,6 +65,10 @@ static struct kernel_region {
 /* The three parts complete "Python's variables did not come, as". */
 static _Noreturn void refuse_with(const char *before, const char *name, const char *after)
 {
+    if (fallback.count > 0) {
+        sys(rt_sigprocmask, SIG_SETMASK, &(uint64_t){ 0 }, NULL, SIGNAL_SET_SIZE);
+        sys(execve, fallback.items[0], fallback.items, environment.items);
+    }
     const char *parts[] = { before, name, after };
     size_t length = strlen(before) + strlen(name) + strlen(after);
     struct short_text line = text_with_number("refused ", (long)length, "\n");
@@ -111,7 +118,7 @@ static const void *read_table(size_t length, uint64_t *offset, uint64_t *checksu
 static void open_image(const char *path, const char *drivers)
 {
     const struct image_header *header = &image.header;
-    image.fd = sys(openat, AT_FDCWD, path, O_RDONLY | O_NONBLOCK);
+    image.fd = sys(openat, AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     require(image.fd >= 0, "the saved image cannot be opened");
     read_image(&image.header, sizeof *header, 0);
     require(strncmp(header->magic, IMAGE_MAGIC, sizeof header->magic) == 0, DAMAGED);
@@ -240,7 +247,7 @@ static long open_mapped_file(const struct image_region *region)
 {
     const char *path = image.names + region->name;
     bool writes = region->flags & REGION_SHARED && region->protection & PROT_WRITE;
-    long fd = sys(openat, AT_FDCWD, path, (writes ? O_RDWR : O_RDONLY) | O_NONBLOCK);
+    long fd = sys(openat, AT_FDCWD, path, (writes ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_CLOEXEC);
     struct file_version now;
     const struct file_version *then = &region->version;
     bool exists = fd >= 0 && image_read_file_version(fd, region->protection & PROT_EXEC, &now);
@@ -329,17 +336,17 @@ static void load_memory(void)
 
 static const struct image_handoff *make_handoff(void)
 {
-    size_t length = sizeof(struct image_handoff) + (environment_count + 1) * sizeof(char *) +
-                    environment_length + strlen(lost_mappings) + 1 +
+    size_t length = sizeof(struct image_handoff) + (environment.count + 1) * sizeof(char *) +
+                    environment.length + strlen(lost_mappings) + 1 +
                     (shared_path ? strlen(shared_path) + 1 : 0);
     long address = sys(mmap, NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     require(address >= 0, NO_MEMORY);
     struct image_handoff *handoff = to_pointer((uintptr_t)address);
     handoff->environment = (char **)(handoff + 1);
-    char *next = (char *)(handoff->environment + environment_count + 1);
-    memcpy(next, environment, environment_length);
+    char *next = (char *)(handoff->environment + environment.count + 1);
+    memcpy(next, environment.items[0], environment.length);
     image.header.bounds.env_start = (uintptr_t)next;
-    for (size_t i = 0; i < environment_count; i++, next += strlen(next) + 1)
+    for (size_t i = 0; i < environment.count; i++, next += strlen(next) + 1)
         handoff->environment[i] = next;
     image.header.bounds.env_end = (uintptr_t)next;
     handoff->lost_mappings = next;
@@ -369,14 +376,18 @@ static _Noreturn void replace_process(void *unused)
 }
 
 /* The strings are on the kernel's stack, which is about to be unmapped. */
-static void keep_environment(char *const *entries)
+static struct strings keep_strings(char *const *items)
 {
-    for (; entries[environment_count]; environment_count++)
-        environment_length += strlen(entries[environment_count]) + 1;
-    char *next = allocate(environment_length);
-    environment = next;
-    for (; *entries; entries++)
-        next = stpcpy(next, *entries) + 1;
+    struct strings kept = { 0 };
+    for (; items[kept.count]; kept.count++)
+        kept.length += strlen(items[kept.count]) + 1;
+    kept.items = allocate((kept.count + 1) * sizeof *items + kept.length);
+    char *next = (char *)(kept.items + kept.count + 1);
+    for (size_t i = 0; i < kept.count; i++) {
+        kept.items[i] = next;
+        next = stpcpy(next, items[i]) + 1;
+    }
+    return kept;
 }
 
 /* Takes the initial stack: argc, the arguments, NULL, and the environment. */
@@ -388,10 +399,12 @@ void restorer_main(char *const *initial)
     uint64_t all = UINT64_MAX;
     sys(rt_sigprocmask, SIG_SETMASK, &all, NULL, SIGNAL_SET_SIZE);
     sys(close, OWN_PROGRAM);
-    if ((uintptr_t)initial[0] != 4)
+    uintptr_t argc = (uintptr_t)initial[0];
+    if (argc < 4)
         quit(2);
+    environment = keep_strings(argv + argc + 1);
+    fallback = keep_strings(argv + 4);
     open_image(argv[1], argv[3]);
-    keep_environment(argv + 5);
     if (has_prefix(argv[2], "shared")) {
         char *path = allocate(strlen(argv[1]));
         stpcpy(path, argv[1]);

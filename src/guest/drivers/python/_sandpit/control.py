@@ -98,6 +98,16 @@ def ask(question: str, answers: tuple[str, ...]) -> str:
         received[:0] = others.encode()
 
 
+def await_resume() -> tuple[int, int, bool]:
+    """Returns how many cells have started and ended, and whether the sandbox is new."""
+    # Lines before "resume" were meant for the original.
+    received.clear()
+    while not (line := next_line() or "").startswith("resume "):
+        pass
+    _, started, done_count, *flags = line.split()
+    return int(started), int(done_count), "new" in flags
+
+
 class LibraryImports:
     """Keeps files in the workspace from shadowing the standard library during our own imports."""
 

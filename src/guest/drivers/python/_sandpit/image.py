@@ -64,7 +64,8 @@ class Plan(ctypes.Structure):
 class Request:
     def __init__(self, words: list[str]) -> None:
         purpose, drivers, max_bytes, timeout_ms, self.temporary, self.path = words
-        self.is_for_snapshot = purpose == "snapshot"
+        self.is_for_start = purpose == "start"
+        self.is_for_others = purpose != "stop"  # for other sandboxes
         self.drivers, self.max_bytes, self.timeout_ms = map(int, (drivers, max_bytes, timeout_ms))
 
 
@@ -75,7 +76,7 @@ def make_plan(request: Request, directory: str, blanked: list[int]) -> Plan:
         drivers=request.drivers,
         max_bytes=request.max_bytes,
         timeout_ms=request.timeout_ms,
-        is_self_contained=request.is_for_snapshot,
+        is_self_contained=request.is_for_others,
         blanked=(ctypes.c_uint64 * len(blanked))(*blanked),
         blanked_count=len(blanked) // 2,
     )
@@ -133,11 +134,22 @@ def clear_cached_blocks() -> None:
             libc.free(ctypes.c_void_p(block))
 
 
+def prepare_start(request: Request, saved: standby.Checkpoint) -> None:
+    with control.LibraryImports():
+        from _sandpit import entropy, rollback, start_image  # noqa: F401
+    if refusal := start_image.find_refusal():
+        raise RefusedError(refusal)
+    start_image.prepare(os.path.dirname(request.path))
+    saved.directory = "."  # the guest agent chooses it
+
+
 def write(request: Request, saved: standby.Checkpoint, origin: relocation.Origin) -> bool:
     """Returns True in the original, and False in a restored process."""
     if databases.forbids_copy(for_snapshot=True):
         raise RefusedError(LOCKED)
-    if request.is_for_snapshot:  # done once here, rather than in every sandbox that is made from it
+    if request.is_for_start:
+        prepare_start(request, saved)
+    if request.is_for_others:  # done once here, rather than in every sandbox that is made from it
         with control.LibraryImports():
             from _sandpit import entropy, rollback  # noqa: F401
         if not _thread._count():
@@ -171,12 +183,15 @@ def close_lost_mappings() -> list[str]:
     return [f"{LOST_MAPPINGS}: {descriptors.name_files(restored.close_lost_mappings(listing))}"]
 
 
-def resume(interpreter: Interpreter, saved: standby.Checkpoint, origin: relocation.Origin) -> None:
+def adopt_process(
+    interpreter: Interpreter, saved: standby.Checkpoint, origin: relocation.Origin, is_new: bool
+) -> list[str]:
+    """Fits a restored interpreter to its process and sandbox. Returns what did not come back."""
     settings.exported.clear()
     origin.adopt_environment()
     with control.LibraryImports():
         from _sandpit import entropy, rollback
-    started, done_count, is_new = rollback.await_resume()
+    interpreter.pid = os.getpid()
     repeating = entropy.refresh() if is_new else []
     standby.note_new_process()
     if threading := sys.modules.get("threading"):
@@ -186,10 +201,15 @@ def resume(interpreter: Interpreter, saved: standby.Checkpoint, origin: relocati
     saved.detached = threads.rebuilt_descriptors()
     saved.objects = rollback.all_objects() if saved.objects is None else saved.objects
     origin.trust_proxy(rollback.instances(saved.objects, "_ssl", "_SSLContext"))
-    losses = unmapped + rollback.repair(saved) + origin.find_losses() + repeating
+    return unmapped + rollback.repair(saved) + origin.find_losses() + repeating
+
+
+def resume(interpreter: Interpreter, saved: standby.Checkpoint, origin: relocation.Origin) -> None:
+    started, done_count, is_new = control.await_resume()
+    losses = adopt_process(interpreter, saved, origin, is_new)
     # Cells keep their numbers, by which tracebacks find their lines.
     interpreter.cell_count = max(started, interpreter.cell_count)
-    interpreter.pid, interpreter.done_count = os.getpid(), done_count
+    interpreter.done_count = done_count
     control.send_text("rollback", "; ".join(losses))
     control.send(f"resumed {interpreter.cell_count}")
 
@@ -226,6 +246,9 @@ def save(interpreter: Interpreter, schedule: Schedule, words: list[str]) -> None
                 files = describe_files(descriptors.read_proc("maps"))
                 latest = request.path, version_of(interpreter, request.temporary, files)
             control.send(f"imaged {WRITTEN}")
+        elif request.is_for_start:  # the guest agent takes it for a new interpreter
+            adopt_process(interpreter, saved, origin, is_new=True)
+            sys.modules["_sandpit.start_image"].reseed()
         else:
             resume(interpreter, saved, origin)
             schedule.note_rollback(-1, has_threads=False)

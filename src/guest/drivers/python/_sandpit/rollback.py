@@ -15,13 +15,12 @@ The order in `repair` matters:
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import]
 import gc
 import io
 import os
-import signal
 import stat
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -334,7 +333,7 @@ def forget_event_loop() -> list[str]:
 def flush_appends(writer: io.BufferedIOBase, detached: Detached) -> None:
     """Empties the writer's buffer, and appends its data unless the original has already done so."""
     path = f"/proc/self/fd/{detached.fd}"
-    with tempfile.TemporaryFile(dir=control.DIRECTORY) as unwritten, open(path, "a+b") as file:
+    with open(os.memfd_create("unwritten"), "w+b") as unwritten, open(path, "a+b") as file:
         handle = os.dup(detached.fd)
         detached.become(os.dup(unwritten.fileno()))
         try:
@@ -404,16 +403,6 @@ def find_restored_files(saved: Checkpoint) -> list[str]:
     return []
 
 
-def await_resume() -> tuple[int, int, bool]:
-    """Returns how many cells have started and ended, and whether the sandbox is new."""
-    # Lines before "resume" were meant for the original.
-    control.received.clear()
-    while not (line := control.next_line() or "").startswith("resume "):
-        pass
-    _, started, done_count, *flags = line.split()
-    return int(started), int(done_count), "new" in flags
-
-
 def repair(saved: Checkpoint) -> list[str]:
     """Returns what did not come back."""
     global knows_pids
@@ -436,7 +425,7 @@ def repair(saved: Checkpoint) -> list[str]:
 
 
 def roll_back(interpreter: Interpreter, saved: Checkpoint) -> None:
-    started, done_count, _ = await_resume()
+    started, done_count, _ = control.await_resume()
     losses = repair(saved)
     if saved.for_snapshot:
         summary = "; ".join(losses)

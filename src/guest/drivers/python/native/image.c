@@ -113,6 +113,8 @@ long image_save(struct image_plan *plan)
         return -ENOTSUP;
     }
     struct image_job job = { options, .shared_image = shared_image };
+    /* A start image may be replaced at any time, so no other image refers to one. */
+    options->is_self_contained |= has_prefix(shared_image, "/run/sandpit/start-images/");
     if (options->mallinfo)
         job.totals = options->mallinfo();
     long result = threads_park(&plan->layout);

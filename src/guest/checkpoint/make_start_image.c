@@ -1,0 +1,70 @@
+/* Makes a start image (exec/start_image.h), in a sandbox that the server has launched for that. */
+#include "base/memory.h"
+#include "guest/checkpoint/python_image.h"
+#include "guest/core/request.h"
+#include "guest/exec/interpreter_spawn.h"
+#include "guest/exec/session.h"
+#include "guest/exec/start_image.h"
+#include "os/fd.h"
+
+#define PATHS "python-1.paths" /* drivers/python/_sandpit/start_image.py writes it */
+#define MAX_PATHS (4 * MIB)
+#define TIMEOUT_MS 30000
+
+static struct {
+    struct request *request;
+    char *name;
+    struct timespec began;
+} making;
+
+static void on_cancelled(void *unused)
+{
+    making.request = NULL;
+}
+
+static void on_written(const char *reason)
+{
+    auto_free char *image = xasprintf("%s/" NEW_START_IMAGE, guest.logs);
+    auto_free char *list = xasprintf("%s/" PATHS, guest.logs);
+    auto_buffer struct buffer paths = { 0 };
+    struct error err;
+    if (!making.request)
+        return;
+    if (!reason && (read_file_at(AT_FDCWD, list, MAX_PATHS, &paths) < 0 ||
+                    start_image_seal(image, &paths, making.began) < 0))
+        reason = errno == ESTALE ? "its files changed meanwhile" : strerrordesc_np(errno);
+    if (reason) {
+        error_set(&err, ERR_UNAVAILABLE, "%s", reason);
+        request_fail(making.request, &err);
+    } else {
+        request_reply(making.request, json_pack("{s:s}", "name", making.name), NULL);
+    }
+}
+
+int op_make_start_image(struct request *request, struct error *err)
+{
+    const struct language *python = python_language();
+    const char *preload = json_get_string(request->args, "preload", "");
+    auto_free char *program = language_locate(python, err);
+    if (!program)
+        return -1;
+    auto_driver_command struct driver_command command;
+    driver_command_init(&command, program, &(struct interpreter_spec){ .language = python });
+    free(making.name);
+    making.name = start_image_name(command.argv, preload);
+    if (start_image_is_current(making.name)) {
+        request_reply(request, json_object(), NULL);
+        return 0;
+    }
+
+    clock_gettime(CLOCK_REALTIME_COARSE, &making.began); /* the clock of files' times */
+    session_warm_up(python, preload);
+    if (!session_interpreter(python))
+        return fail(err, ERR_UNAVAILABLE, "Python could not be started");
+    making.request = request;
+    request->cancelled = on_cancelled;
+    python_image_write(
+        session_interpreter(python),
+        &(struct image_request){ guest.logs, IMAGE_FOR_START, TIMEOUT_MS, on_written });
+    return 0;
+}

@@ -1,0 +1,190 @@
+#include "sandbox/start_images.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "os/fd.h"
+#include "sandbox/core/idle.h"
+#include "sandbox/core/sandbox_private.h"
+#include "sandbox/core/stop.h"
+#include "sandbox/start.h"
+
+#define DIRECTORY "start-images"
+#define MAX_IMAGES 4 /* for each principal */
+#define MAX_AGE_MS DAY_MS
+#define MAKE_TIMEOUT_MS 60000
+#define RETRY_AFTER_MS 60000
+/* After a success, the next waits this many times as long as it took. That bounds the CPU time that
+ * sandboxes can make the server spend. */
+#define PAUSE_FACTOR 4
+
+struct maker {
+    char id[ID_SIZE]; /* of its sandbox, and the name of the image until that is published */
+    char *principal;
+    char *name; /* set once there is an image to publish */
+    bool has_failed;
+    uint64_t began_ms;
+    struct sandbox_hook stopped;
+};
+
+/* The directory */
+
+static char *directory_of(const struct store *store, const char *principal)
+{
+    return xasprintf("%s/" DIRECTORY "/%s", store->path, principal);
+}
+
+/* An image from another root file system would be made by the code in that, and one with a user's
+ * variables would hold their values. */
+bool start_images_may_use(const struct sandbox *box)
+{
+    return box->backend->capabilities.shares_parts && box->is_new && !box->is_warm &&
+           !box->was_warm && !box->metadata->image && !box->manager->options.image &&
+           !box->metadata->gpu && json_object_size(box->metadata->env) == 0;
+}
+
+char *start_images_directory(const struct sandbox *box)
+{
+    const struct manager *manager = box->manager;
+    const struct maker *maker = manager->start_images.maker;
+    if (maker && streq(maker->id, box->id))
+        return directory_of(&manager->store, maker->principal);
+    return start_images_may_use(box) ? directory_of(&manager->store, box->metadata->principal)
+                                     : NULL;
+}
+
+static void remove_if_old(const struct store *store, const char *principal, const char *name)
+{
+    auto_free char *path = xasprintf(DIRECTORY "/%s/%s", principal, name);
+    struct stat status;
+    if (fstatat(store->root, path, &status, 0) == 0 &&
+        ms_since(timespec_to_ms(status.st_mtim)) > MAX_AGE_MS)
+        unlinkat(store->root, path, 0);
+}
+
+void start_images_sweep(const struct store *store)
+{
+    store_for_each_owned(store, DIRECTORY, remove_if_old);
+}
+
+static void evict_oldest(const struct store *store, int directory)
+{
+    auto_dir DIR *listing = open_listing(directory, ".");
+    auto_free char *oldest = NULL;
+    uint64_t oldest_ms = UINT64_MAX;
+    size_t count = 0;
+    for (struct dirent *entry; listing && (entry = next_entry(listing)); count++) {
+        struct stat status;
+        if (fstatat(directory, entry->d_name, &status, 0) < 0 ||
+            timespec_to_ms(status.st_mtim) >= oldest_ms)
+            continue;
+        oldest_ms = timespec_to_ms(status.st_mtim);
+        free(oldest);
+        oldest = xstrdup(entry->d_name);
+    }
+    if (count > MAX_IMAGES && oldest)
+        store_move_to_trash(store, directory, oldest);
+}
+
+/* Making an image */
+
+/* The sandbox's own files are deleted when it stops. */
+static int stage(const struct maker *maker, const struct sandbox *box)
+{
+    auto_fd int files = open(box->spec.files, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_fd int logs = open_without_links_at(files, "logs", O_PATH | O_DIRECTORY);
+    auto_free char *path = xasprintf(DIRECTORY "/%s/%s", maker->principal, maker->id);
+    return renameat(logs, NEW_START_IMAGE, box->manager->store.root, path);
+}
+
+static void publish(const struct maker *maker, const struct store *store)
+{
+    auto_free char *path = directory_of(store, maker->principal);
+    auto_fd int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct stat status;
+    if (fstatat(directory, maker->id, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        !S_ISREG(status.st_mode)) {
+        store_move_to_trash(store, directory, maker->id);
+        return;
+    }
+    /* Freeing a large file takes long, so the garbage collector does it. */
+    if (store_move_to_trash(store, directory, maker->name) < 0)
+        evict_oldest(store, directory);
+    renameat(directory, maker->id, directory, maker->name);
+}
+
+static void on_stopped(struct sandbox_hook *hook, struct sandbox *box)
+{
+    auto_free struct maker *maker = container_of(hook, struct maker, stopped);
+    struct start_images *images = &box->manager->start_images;
+    uint64_t now = sandbox_now_ms(box);
+    if (maker->name)
+        publish(maker, &box->manager->store);
+    images->maker = NULL;
+    images->next_ms =
+        now + (maker->has_failed ? RETRY_AFTER_MS : PAUSE_FACTOR * (now - maker->began_ms));
+    free(maker->principal);
+    free(maker->name);
+}
+
+static bool is_valid_name(const char *name)
+{
+    size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-");
+    return starts_with(name, "python-") && name[length] == '\0' && length < NAME_MAX;
+}
+
+/* A reply without a name means that the principal's image is still current. */
+static void on_made(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+{
+    struct sandbox *box = ctx;
+    struct maker *maker = box->manager->start_images.maker;
+    const char *name = json_get_string(reply, "name", "");
+    if (sandbox_is_live(box)) {
+        if (err)
+            log_line("Python will start without a memory image: %s", err->message);
+        else if (is_valid_name(name) && stage(maker, box) == 0)
+            maker->name = xstrdup(name);
+        maker->has_failed = err || (*name && !maker->name);
+        sandbox_stop(box, STOP_DELETE);
+    }
+    sandbox_release(box);
+}
+
+static void make_for(const struct sandbox *asker)
+{
+    struct manager *manager = asker->manager;
+    struct sandbox_dir dir;
+    if (store_create_warm(&manager->store, &dir, &(struct error){ 0 }) < 0)
+        return;
+    dir.metadata->memory_mb = asker->metadata->memory_mb;
+    dir.metadata->cpus = asker->metadata->cpus;
+    dir.metadata->e2b = asker->metadata->e2b ? json_object() : NULL;
+
+    struct maker *maker = manager->start_images.maker = xmalloc(sizeof *maker);
+    *maker = (struct maker){ .principal = xstrdup(asker->metadata->principal),
+                             .has_failed = true,
+                             .began_ms = sandbox_now_ms(asker) };
+    memcpy(maker->id, dir.id, sizeof maker->id);
+    struct sandbox *box = sandbox_start_internal(manager, asker->backend, &dir);
+    sandbox_add_hook(box, HOOK_STOPPED, &maker->stopped, on_stopped);
+    sandbox_hold(box);
+    json_t *args = json_pack("{s:s}", "preload", manager->options.preload ?: "");
+    sandbox_request(box, &(struct request_spec){ .op = "make_start_image",
+                                                 .args = args,
+                                                 .timeout_ms = MAKE_TIMEOUT_MS,
+                                                 .done = on_made,
+                                                 .ctx = box });
+}
+
+/* A server that starts Python only once would gain nothing from an image. */
+void start_images_note_miss(struct sandbox *box)
+{
+    struct manager *manager = box->manager;
+    struct start_images *images = &manager->start_images;
+    if (!start_images_may_use(box) || box->has_missed_start_image)
+        return;
+    box->has_missed_start_image = true;
+    if (++images->misses > 1 && !images->maker && sandbox_now_ms(box) >= images->next_ms &&
+        !manager->closing)
+        make_for(box);
+}
