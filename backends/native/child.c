@@ -242,7 +242,6 @@ static const struct step {
     { "wait for the server", await_server },
     { "copy the host's mounts", clone_host_mounts },
     { "bring up loopback", raise_loopback },
-    { "wait for the server", await_server }, /* the directories exist after this */
     { "mount the sandbox's directories", clone_volumes },
     { "switch to the mapped ids", take_ids },
     { "build the root", build_root },

@@ -2,18 +2,16 @@
  *
  * A launch runs on a pool thread, in this order:
  *
- * 1. Plan. The child must not allocate, so its mount plan, views, bind mounts, guards, cgroups,
- * argv and seccomp filters are all prepared first. A second thread creates the sandbox's
- *    directories meanwhile.
+ * 1. Create the sandbox's directories, and plan. The child must not allocate, so its mount plan,
+ *    views, bind mounts, guards, cgroups, argv and seccomp filters are all prepared first.
  * 2. Clone the child into new user, mount, pid, network, IPC, UTS and cgroup namespaces.
- * 3. Write its uid and gid maps, which only the parent may do, and send it one byte.
- * 4. Wait for the directories, and send a second byte. If 3 or 4 fails, shut down the stream
- *    instead, and the child exits.
- * 5. Read the report pipe until it closes. The child writes a failed step there; a successful
+ * 3. Write its uid and gid maps, which only the parent may do, and send it one byte. If that
+ *    fails, shut down the stream instead, and the child exits.
+ * 4. Read the report pipe until it closes. The child writes a failed step there; a successful
  *    exec closes it empty.
  *
  * The child shares this thread's memory, errno included, until it execs or exits. So every path
- * after the clone must reach step 5 before it returns, or the child would lose its stack.
+ * after the clone must reach step 4 before it returns, or the child would lose its stack.
  *
  * If a launch with overlays fails, it is repeated with fewer, or none. No step that isolates
  * the sandbox is ever dropped to make a launch succeed. */
@@ -100,24 +98,17 @@ static int child_main(void *plan)
     child_run(plan);
 }
 
-static void signal_child(int stream, bool may_continue)
-{
-    if (may_continue)
-        send(stream, "", 1, MSG_NOSIGNAL);
-    else
-        shutdown(stream, SHUT_RDWR);
-}
-
 /* Tells the child to continue or exit, and returns once it has stopped using our memory. Signals
  * are blocked meanwhile, because the child shares errno. An empty report means success. */
-static struct child_failure release_child(bool is_mapped, struct mkdirs *mkdirs, int stream,
-                                          int report)
+static struct child_failure release_child(bool is_mapped, int stream, int report)
 {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    signal_child(stream, is_mapped);
-    signal_child(stream, mkdirs_finish(mkdirs) == 0 && is_mapped);
+    if (is_mapped)
+        send(stream, "", 1, MSG_NOSIGNAL);
+    else
+        shutdown(stream, SHUT_RDWR);
 
     struct child_failure failure = { 0 };
     while (read(report, &failure, sizeof failure) > 0)
@@ -132,16 +123,12 @@ static int fail_at(struct launched *launched, const char *step, int error, struc
     return diagnose_failure(&(struct child_failure){ .step = step, .error = error }, err);
 }
 
-static int supervise_child(const struct child_plan *plan, struct mkdirs *mkdirs,
-                           struct launched *launched, int stream, int report, struct error *err)
+static int supervise_child(const struct child_plan *plan, struct launched *launched, int stream,
+                           int report, struct error *err)
 {
     int map_error = !plan->has_subids && map_ids(plan->host, launched->pid) < 0 ? errno : 0;
-    struct child_failure failure = release_child(!map_error, mkdirs, stream, report);
-    int directories_error = mkdirs_finish(mkdirs);
-
-    launched->cause = directories_error ?: failure.error;
-    if (directories_error)
-        return fail_for_directories(plan->spec->host->state_dir, directories_error, err);
+    struct child_failure failure = release_child(!map_error, stream, report);
+    launched->cause = failure.error;
     if (map_error && (!failure.step || failure.error == EPIPE))
         return fail_at(launched, STEP_MAP_IDS, map_error, err);
     return failure.step ? diagnose_failure(&failure, err) : 0;
@@ -193,8 +180,7 @@ static void choose_filters(struct child_plan *plan)
         *next = embedded_get("pinned.bpf");
 }
 
-static int start_child(struct child_plan plan, struct mkdirs *mkdirs, struct launched *launched,
-                       struct error *err)
+static int start_child(struct child_plan plan, struct launched *launched, struct error *err)
 {
     int sockets[2] = { -1, -1 }, pipe_ends[2] = { -1, -1 };
     bool opened = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0 &&
@@ -222,7 +208,7 @@ static int start_child(struct child_plan plan, struct mkdirs *mkdirs, struct lau
     closep(&child_stream);
     closep(&child_report);
 
-    if (supervise_child(&plan, mkdirs, launched, stream, report, err) < 0)
+    if (supervise_child(&plan, launched, stream, report, err) < 0)
         return -1;
     launched->stream = take_fd(&stream);
     return 0;
@@ -266,14 +252,16 @@ static int launch_with(struct mkdirs_spec directories, const struct launch_spec 
                        struct launched *launched, struct error *err)
 {
     const struct host *host = host_probe(spec->host);
-    __attribute__((cleanup(mkdirs_finish))) struct mkdirs mkdirs = { 0 };
     __attribute__((cleanup(inherit_fds_clear))) struct inherit_fds inherited = { 0 };
     __attribute__((cleanup(bind_mounts_clear))) struct bind_mounts binds = { 0 };
     __attribute__((cleanup(resources_clear))) struct resources resources = { 0 };
     launched->plan = directories.mount_plan;
     launched->has_overlays = directories.has_overlays;
     launched->cause = 0;
-    mkdirs_start(&mkdirs, directories);
+    if (mkdirs_create(&directories) < 0) {
+        launched->cause = errno;
+        return fail_for_directories(spec->host->state_dir, errno, err);
+    }
     if (open_views(&directories, spec, launched) < 0)
         return fail_at(launched, "copy the host's /etc", errno, err);
     if (resources_plan(&resources, launched->plan, &launched->views, spec, err) < 0 ||
@@ -292,7 +280,7 @@ static int launch_with(struct mkdirs_spec directories, const struct launch_spec 
         plan.root_lower = plan.image_rootfs ? plan.image_rootfs->root : launched->views.root.path;
     /* In a writable mount, root could leave files that the user can neither read nor delete. */
     plan.has_subids = host->has_subids && !binds.any_writable;
-    return start_child(plan, &mkdirs, launched, err);
+    return start_child(plan, launched, err);
 }
 
 static void undo_launch(struct launched *launched)

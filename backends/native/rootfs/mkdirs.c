@@ -1,7 +1,5 @@
 #include "backends/native/rootfs/mkdirs.h"
 
-#include <sched.h>
-
 #include "backends/native/rootfs/idmap.h"
 #include "backends/native/rootfs/layers.h"
 #include "base/text.h"
@@ -37,42 +35,7 @@ static int make_layers(const struct mkdirs_spec *spec)
     return 0;
 }
 
-static void *make_all(void *ctx)
+int mkdirs_create(const struct mkdirs_spec *spec)
 {
-    struct mkdirs *mkdirs = ctx;
-    const struct mkdirs_spec *spec = &mkdirs->spec;
-    if (make_volumes(spec) < 0 || (spec->has_overlays && make_layers(spec) < 0))
-        mkdirs->error = errno;
-    return NULL;
-}
-
-/* Otherwise the scheduler often queues a new thread behind the thread that created it. */
-static void avoid_current_cpu(pthread_attr_t *attributes)
-{
-    cpu_set_t others;
-    if (sched_getaffinity(0, sizeof others, &others) < 0 || CPU_COUNT(&others) < 2)
-        return;
-    CPU_CLR((size_t)sched_getcpu(), &others);
-    pthread_attr_setaffinity_np(attributes, sizeof others, &others);
-}
-
-void mkdirs_start(struct mkdirs *mkdirs, struct mkdirs_spec spec)
-{
-    *mkdirs = (struct mkdirs){ .spec = spec };
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    avoid_current_cpu(&attributes);
-    int error = pthread_create(&mkdirs->thread, &attributes, make_all, mkdirs);
-    pthread_attr_destroy(&attributes);
-    mkdirs->is_running = error == 0;
-    if (error)
-        mkdirs->error = error;
-}
-
-int mkdirs_finish(struct mkdirs *mkdirs)
-{
-    if (mkdirs->is_running)
-        pthread_join(mkdirs->thread, NULL);
-    mkdirs->is_running = false;
-    return mkdirs->error;
+    return make_volumes(spec) < 0 || (spec->has_overlays && make_layers(spec) < 0) ? -1 : 0;
 }

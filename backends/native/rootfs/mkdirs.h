@@ -1,8 +1,5 @@
-/* Creates a sandbox's directories on the host. That takes as long as creating its namespaces, so
- * a second thread does it in parallel. */
+/* Creates a sandbox's directories on the host. */
 #pragma once
-
-#include <pthread.h>
 
 #include "backends/native/rootfs/mount_plan.h"
 
@@ -14,14 +11,5 @@ struct mkdirs_spec {
     bool has_shared_packages;
 };
 
-struct mkdirs {
-    struct mkdirs_spec spec;
-    pthread_t thread;
-    bool is_running;
-    int error;
-};
-
-void mkdirs_start(struct mkdirs *mkdirs, struct mkdirs_spec spec);
-
-/* Waits for the thread, and returns 0 or an errno. It is safe to call again. */
-int mkdirs_finish(struct mkdirs *mkdirs);
+/* Returns -1 with errno. */
+int mkdirs_create(const struct mkdirs_spec *spec);

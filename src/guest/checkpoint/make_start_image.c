@@ -8,7 +8,6 @@
 #include "os/fd.h"
 
 #define PATHS "python-1.paths" /* drivers/python/_sandpit/start_image.py writes it */
-#define MAX_PATHS (4 * MIB)
 #define TIMEOUT_MS 30000
 
 static struct {
@@ -30,7 +29,7 @@ static void on_written(const char *reason)
     struct error err;
     if (!making.request)
         return;
-    if (!reason && (read_file_at(AT_FDCWD, list, MAX_PATHS, &paths) < 0 ||
+    if (!reason && (read_file_at(AT_FDCWD, list, MAX_START_PATHS, &paths) < 0 ||
                     start_image_seal(image, &paths, making.began) < 0))
         reason = errno == ESTALE ? "its files changed meanwhile" : strerrordesc_np(errno);
     if (reason) {

@@ -1,10 +1,12 @@
 #include "guest/exec/interpreter_spawn.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <sys/socket.h>
 
 #include "base/memory.h"
 #include "guest/exec/start_image.h"
+#include "guest/proc/tag.h"
 #include "os/embedded.h"
 #include "os/fd.h"
 
@@ -105,6 +107,33 @@ static void fill_restorer_arguments(char **argv, const struct image_source *imag
         *argv++ = *ordinary++;
 }
 
+static bool install_and_start(struct interpreter *interpreter, const struct child_spec *process)
+{
+    if (language_install(interpreter->language) < 0 ||
+        child_start(&interpreter->process, process) < 0)
+        return false;
+    if (process->tag == tag_idle()) /* it is started ahead of time, during `setup` */
+        child_give_up_cpu();
+    return true;
+}
+
+/* The driver's files are written and the image is verified while it is restored, as no cell can
+ * have been sent yet. On failure, this changes `process` to the ordinary command. */
+static bool restore_start_image(struct interpreter *interpreter, struct child_spec *process,
+                                const char *image)
+{
+    if (child_start(&interpreter->process, process) == 0) {
+        child_give_up_cpu();
+        if (language_install(interpreter->language) == 0 && start_image_verify(image))
+            return true;
+        kill(interpreter->process.pid, SIGKILL);
+        child_untrack(&interpreter->process);
+    }
+    process->argv += RESTORER_ARGUMENTS;
+    closep(&process->fds[4]);
+    return false;
+}
+
 int interpreter_spawn(struct interpreter *interpreter, const struct interpreter_spec *spec)
 {
     auto_driver_command struct driver_command command;
@@ -129,9 +158,9 @@ int interpreter_spawn(struct interpreter *interpreter, const struct interpreter_
         process.directory = spec->only_cell->directory ?: start;
         process.variables = &spec->only_cell->variables;
     }
-    bool started = language_install(spec->language) == 0 &&
-                   open_descriptors(interpreter, spec, restores, process.fds) >= 0 &&
-                   child_start(&interpreter->process, &process) == 0;
+    bool started = open_descriptors(interpreter, spec, restores, process.fds) >= 0 &&
+                   ((start_image && restore_start_image(interpreter, &process, start_image)) ||
+                    install_and_start(interpreter, &process));
     for (size_t i = 0; i < CHILD_MAX_FDS; i++)
         closep(&process.fds[i]);
     return started ? 0 : -1;

@@ -13,8 +13,6 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-#define MAX_PATHS (4 * MIB)
-
 /* The last bytes of an image, after its list of paths. */
 struct trailer {
     uint64_t paths_length, status_hash;
@@ -82,19 +80,24 @@ static uint64_t hash_statuses(const struct buffer *paths, int64_t *latest_change
     return hash;
 }
 
-static bool check(const char *path, struct trailer *trailer)
+/* Returns the trailer's offset, or -1. */
+static off_t read_trailer(int fd, struct trailer *trailer)
 {
-    auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
-    off_t end = lseek(fd, -(off_t)sizeof *trailer, SEEK_END);
-    if (end < 0 || read(fd, trailer, sizeof *trailer) != sizeof *trailer ||
-        trailer->paths_length > MAX_PATHS)
-        return false;
+    off_t offset = lseek(fd, -(off_t)sizeof *trailer, SEEK_END);
+    return offset < 0 || read(fd, trailer, sizeof *trailer) != sizeof *trailer ? -1 : offset;
+}
+
+static bool has_same_files(const char *path)
+{
+    struct trailer trailer;
     auto_buffer struct buffer paths = { 0 };
-    if (lseek(fd, end - (off_t)trailer->paths_length, SEEK_SET) < 0 ||
-        read_all(fd, MAX_PATHS + sizeof *trailer, &paths) < 0)
+    auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
+    off_t end = read_trailer(fd, &trailer);
+    if (end < 0 || lseek(fd, end - (off_t)trailer.paths_length, SEEK_SET) < 0 ||
+        read_all(fd, MAX_START_PATHS + sizeof trailer, &paths) < 0)
         return false;
-    buffer_truncate(&paths, trailer->paths_length);
-    return hash_statuses(&paths, &(int64_t){ 0 }) == trailer->status_hash;
+    buffer_truncate(&paths, trailer.paths_length);
+    return hash_statuses(&paths, &(int64_t){ 0 }) == trailer.status_hash;
 }
 
 static char *path_of(const char *name)
@@ -105,7 +108,7 @@ static char *path_of(const char *name)
 bool start_image_is_current(const char *name)
 {
     auto_free char *path = path_of(name);
-    return check(path, &(struct trailer){ 0 });
+    return has_same_files(path);
 }
 
 static pid_t use_up_pid(void)
@@ -126,6 +129,11 @@ static bool skip_pids(int64_t last)
     return pid > 0;
 }
 
+static void ask_for_image(void)
+{
+    stream_send_event(json_pack("{s:s}", "event", "start_image_wanted"));
+}
+
 char *start_image_take(char *const *argv)
 {
     if (!server_preload)
@@ -136,11 +144,20 @@ char *start_image_take(char *const *argv)
     server_preload = NULL;
 
     struct trailer trailer;
-    if (check(path, &trailer) && skip_pids(trailer.last_pid))
+    auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (read_trailer(fd, &trailer) >= 0 && skip_pids(trailer.last_pid))
         return path;
     free(path);
-    stream_send_event(json_pack("{s:s}", "event", "start_image_wanted"));
+    ask_for_image();
     return NULL;
+}
+
+bool start_image_verify(const char *path)
+{
+    if (has_same_files(path))
+        return true;
+    ask_for_image();
+    return false;
 }
 
 int start_image_seal(const char *path, const struct buffer *paths, struct timespec began)

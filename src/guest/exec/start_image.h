@@ -17,12 +17,18 @@
 #include <time.h>
 
 #include "base/buffer.h"
+#include "base/memory.h"
+
+#define MAX_START_PATHS (4 * MIB) /* the size of that list */
 
 /* Lets the sandbox's first Python use the images in GUEST_START_IMAGES. */
 void start_image_enable(const char *preload);
 
-/* Returns the path of an image that may stand in for this command, or NULL. The caller frees it. */
+/* Returns the path of the image for this command, or NULL. The caller frees it. */
 char *start_image_take(char *const *argv);
+
+/* The second check. It takes about as long as the restore, so call it once that is under way. */
+bool start_image_verify(const char *path);
 
 /* The rest is for the sandbox that makes an image. */
 

@@ -186,7 +186,6 @@ static bool old_file_has_links(void)
  * other links need that. A write lease is refused if it is open, and keeps it from being opened. */
 static bool may_rewrite_old_file(void)
 {
-    signal(SIGIO, SIG_IGN); /* sent when someone waits for the lease */
     return pending.fd >= 0 && (fcntl(pending.fd, F_SETLEASE, F_WRLCK) == 0 || old_file_has_links());
 }
 

@@ -1,5 +1,6 @@
 #include "guest/proc/child.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -20,6 +21,9 @@
 #define KILL_ALL_TIMEOUT_MS 2000
 /* Lets a driver raise its soft limit when a cell has used up all the other descriptors. */
 #define SPARE_DESCRIPTORS 64
+
+/* SIGIO comes when someone waits for a lease that the guest agent has on a file. */
+static const int ignored_signals[] = { SIGPIPE, SIGXFSZ, SIGIO };
 
 static struct child_cgroups cgroups;
 static LIST_HEAD(, child_process) children = LIST_HEAD_INITIALIZER(children);
@@ -94,9 +98,10 @@ int child_init(const struct child_cgroups *given)
     sigset_t set;
     sigemptyset(&set);
     sigaddset(&set, SIGCHLD);
-    signal(SIGCHLD, SIG_DFL);
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
+    for (int number = 1; number < NSIG; number++) /* an ignored signal stays so across exec */
+        signal(number, SIG_DFL);
+    for (size_t i = 0; i < ARRAY_LEN(ignored_signals); i++)
+        signal(ignored_signals[i], SIG_IGN);
     sigprocmask(SIG_SETMASK, &set, NULL);
     child_signals.fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
     if (child_signals.fd < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
@@ -199,8 +204,8 @@ static int prepare_child(const struct child_spec *spec)
 
     sigset_t none;
     sigemptyset(&none);
-    for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
+    for (size_t i = 0; i < ARRAY_LEN(ignored_signals); i++)
+        signal(ignored_signals[i], SIG_DFL);
     return sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
@@ -230,6 +235,19 @@ static void exec_child(const struct child_spec *spec)
             close(fd);
     closefrom(CHILD_MAX_FDS);
     spec->work(spec->ctx);
+}
+
+/* The scheduler often queues a new process behind its parent, even while other CPUs are idle.
+ * Moving the child instead could leave it with fewer CPUs at the moment when it counts them. */
+void child_give_up_cpu(void)
+{
+    cpu_set_t all, others;
+    if (sched_getaffinity(0, sizeof all, &all) < 0 || CPU_COUNT(&all) < 2)
+        return;
+    others = all;
+    CPU_CLR((size_t)sched_getcpu(), &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0)
+        sched_setaffinity(0, sizeof all, &all);
 }
 
 int child_start(struct child_process *process, const struct child_spec *spec)

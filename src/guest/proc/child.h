@@ -68,3 +68,6 @@ bool child_any(void);
  * state, and through child_notify_wake. */
 void child_set_wake_hook(void (*hook)(void));
 void child_notify_wake(void);
+
+/* Lets a child that was just started run at once, when the guest agent has more work to do. */
+void child_give_up_cpu(void);

@@ -16,6 +16,7 @@
  * A failure comes before any of the image's code has run. It is reported as `refused`, or if there
  * is a PROGRAM, that is executed instead. */
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -48,6 +49,12 @@ static struct {
     const char *names;
 } image;
 
+static struct open_file {
+    const char *path;
+    int flags;
+    long fd;
+} latest_file = { "", 0, -1 };
+
 static const char *shared_path; /* NULL for a private image */
 static char lost_mappings[64 << 10];
 static struct strings {
@@ -66,6 +73,9 @@ static struct kernel_region {
 static _Noreturn void refuse_with(const char *before, const char *name, const char *after)
 {
     if (fallback.count > 0) {
+        /* The guest agent may still be writing its files, but has finished by the first line. */
+        struct pollfd control = { CONTROL, POLLIN, 0 };
+        sys(ppoll, &control, 1);
         sys(rt_sigprocmask, SIG_SETMASK, &(uint64_t){ 0 }, NULL, SIGNAL_SET_SIZE);
         sys(execve, fallback.items[0], fallback.items, environment.items);
     }
@@ -242,12 +252,24 @@ static bool note_lost_mapping(const struct image_region *region)
     return true;
 }
 
+/* A library has several regions in a row, so the latest file stays open. */
+static long open_cached(const char *path, int flags)
+{
+    if (strncmp(path, latest_file.path, strlen(path) + 1) != 0 || flags != latest_file.flags) {
+        sys(close, latest_file.fd);
+        latest_file =
+            (struct open_file){ path, flags,
+                                sys(openat, AT_FDCWD, path, flags | O_NONBLOCK | O_CLOEXEC) };
+    }
+    return latest_file.fd;
+}
+
 /* Returns -1 for a data file that is no longer the same. */
 static long open_mapped_file(const struct image_region *region)
 {
     const char *path = image.names + region->name;
     bool writes = region->flags & REGION_SHARED && region->protection & PROT_WRITE;
-    long fd = sys(openat, AT_FDCWD, path, (writes ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_CLOEXEC);
+    long fd = open_cached(path, writes ? O_RDWR : O_RDONLY);
     struct file_version now;
     const struct file_version *then = &region->version;
     bool exists = fd >= 0 && image_read_file_version(fd, region->protection & PROT_EXEC, &now);
@@ -260,7 +282,6 @@ static long open_mapped_file(const struct image_region *region)
         refuse_with("", path,
                     exists ? ", which it had loaded, has changed"
                            : ", which it had loaded, is missing");
-    sys(close, fd);
     return -1;
 }
 
@@ -284,8 +305,6 @@ static bool map_region(const struct image_region *region, uint32_t protection)
     require(sys(mmap, region->start, length, is_lost ? PROT_NONE : protection, flags, fd,
                 has_file ? region->file_offset : 0) >= 0,
             "its memory cannot be mapped");
-    if (has_file)
-        sys(close, fd);
     for (size_t i = 0; i < sizeof advice / sizeof *advice; i++)
         if (region->flags & advice[i].flag)
             sys(madvise, region->start, length, advice[i].advice);
@@ -305,9 +324,10 @@ static void load_extent(const struct image_extent *extent)
         size_t length = MIN(IMAGE_BLOCK, extent->end - start);
         sys(madvise, start, length, MADV_POPULATE_WRITE); /* quicker than a fault for each page */
         read_image(to_pointer(start), length, extent->offset + start - extent->start);
-        checksum = image_checksum(checksum, to_pointer(start), length);
+        if (!shared_path)
+            checksum = image_checksum(checksum, to_pointer(start), length);
     }
-    require(checksum == extent->checksum, DAMAGED);
+    require(shared_path || checksum == extent->checksum, DAMAGED);
 }
 
 static void load_memory(void)
@@ -364,6 +384,7 @@ static _Noreturn void replace_process(void *unused)
     clear_address_space();
     load_memory();
     sys(close, image.fd);
+    sys(close, latest_file.fd);
     const struct image_handoff *handoff = make_handoff();
     header->bounds.auxv = (void *)header->auxv;
     require(sys(prctl, PR_SET_MM, PR_SET_MM_MAP, &header->bounds, sizeof header->bounds) == 0,

@@ -156,7 +156,9 @@ def write(request: Request, saved: standby.Checkpoint, origin: relocation.Origin
             saved.objects = rollback.find_repairable()
         clear_cached_blocks()
     # A revived thread could read os.environ before it has been filled in again.
-    blanked = [] if databases.has_working_threads() else origin.find_given_bytes()
+    # A start image is used only with the same environment.
+    keeps_variables = request.is_for_start or databases.has_working_threads()
+    blanked = [] if keeps_variables else origin.find_given_bytes()
     blanked += settings.find_exported_bytes()
     plan = None
     try:
@@ -187,8 +189,6 @@ def adopt_process(
     interpreter: Interpreter, saved: standby.Checkpoint, origin: relocation.Origin, is_new: bool
 ) -> list[str]:
     """Fits a restored interpreter to its process and sandbox. Returns what did not come back."""
-    settings.exported.clear()
-    origin.adopt_environment()
     with control.LibraryImports():
         from _sandpit import entropy, rollback
     interpreter.pid = os.getpid()
@@ -205,6 +205,8 @@ def adopt_process(
 
 
 def resume(interpreter: Interpreter, saved: standby.Checkpoint, origin: relocation.Origin) -> None:
+    settings.exported.clear()
+    origin.adopt_environment()
     started, done_count, is_new = control.await_resume()
     losses = adopt_process(interpreter, saved, origin, is_new)
     # Cells keep their numbers, by which tracebacks find their lines.
