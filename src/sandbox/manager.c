@@ -102,6 +102,7 @@ int manager_open(struct manager *manager, uv_loop_t *loop, const struct manager_
         return -1;
     }
     manager->principal_grants = json_object();
+    manager->start_images.tried = json_object();
     gc_init(&manager->gc, loop, &manager->store, options->retention, &gc_events);
     record_sync_start(&manager->record_sync, loop, &manager->store);
     open_audit(manager);
@@ -168,6 +169,7 @@ void manager_free(struct manager *manager)
     quotas_clear(manager);
     disk_quotas_clear(manager);
     json_decref(manager->principal_grants);
+    json_decref(manager->start_images.tried);
     ca_store_free(manager->trust);
     store_close(&manager->store);
 }

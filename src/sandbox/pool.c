@@ -69,12 +69,14 @@ static bool add_warm(struct pool *pool)
     return true;
 }
 
-/* One launch at a time, so that a launch that a caller waits for finds a free thread. */
+/* One launch at a time, and none during a burst, so that what a caller waits for gets the CPUs. */
 static void on_refill(uv_timer_t *timer)
 {
     struct pool *pool = container_of(timer, struct pool, refill);
     const struct warm *newest = TAILQ_LAST(&pool->warm, warm_list);
-    if (newest && !sandbox_was_set_up(newest->box))
+    const struct sandbox *latest = sandbox_first(pool->manager);
+    if ((newest && !sandbox_was_set_up(newest->box)) ||
+        (latest && sandbox_is_live(latest) && !sandbox_was_set_up(latest)))
         return;
     if (pool->manager->warm_count >= pool->manager->options.pool_size || !add_warm(pool))
         uv_timer_stop(timer);

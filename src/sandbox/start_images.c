@@ -7,16 +7,24 @@
 #include "sandbox/core/idle.h"
 #include "sandbox/core/sandbox_private.h"
 #include "sandbox/core/stop.h"
+#include "sandbox/launch.h"
 #include "sandbox/start.h"
 
 #define DIRECTORY "start-images"
 #define MAX_IMAGES 4 /* for each principal */
 #define MAX_AGE_MS DAY_MS
 #define MAKE_TIMEOUT_MS 60000
+#define MAX_WAIT_MS 2000
+#define BURST 3 /* launches at once */
 #define RETRY_AFTER_MS 60000
 /* After a success, the next waits this many times as long as it took. That bounds the CPU time that
  * sandboxes can make the server spend. */
 #define PAUSE_FACTOR 4
+
+struct waiter {
+    struct sandbox *box;
+    STAILQ_ENTRY(waiter) link;
+};
 
 struct maker {
     char id[ID_SIZE]; /* of its sandbox, and the name of the image until that is published */
@@ -25,6 +33,8 @@ struct maker {
     bool has_failed;
     uint64_t began_ms;
     struct sandbox_hook stopped;
+    uv_timer_t wait; /* while this runs, the principal's launches wait */
+    STAILQ_HEAD(, waiter) waiters;
 };
 
 /* The directory */
@@ -113,9 +123,26 @@ static void publish(const struct maker *maker, const struct store *store)
     renameat(directory, maker->id, directory, maker->name);
 }
 
+static void launch_waiters(uv_timer_t *timer)
+{
+    struct maker *maker = container_of(timer, struct maker, wait);
+    uv_timer_stop(timer);
+    for (struct waiter *waiter; (waiter = STAILQ_FIRST(&maker->waiters)); free(waiter)) {
+        STAILQ_REMOVE_HEAD(&maker->waiters, link);
+        launch_start(waiter->box);
+    }
+}
+
+static void free_maker(uv_handle_t *handle)
+{
+    auto_free struct maker *maker = container_of((uv_timer_t *)handle, struct maker, wait);
+    free(maker->principal);
+    free(maker->name);
+}
+
 static void on_stopped(struct sandbox_hook *hook, struct sandbox *box)
 {
-    auto_free struct maker *maker = container_of(hook, struct maker, stopped);
+    struct maker *maker = container_of(hook, struct maker, stopped);
     struct start_images *images = &box->manager->start_images;
     uint64_t now = sandbox_now_ms(box);
     if (maker->name)
@@ -123,8 +150,8 @@ static void on_stopped(struct sandbox_hook *hook, struct sandbox *box)
     images->maker = NULL;
     images->next_ms =
         now + (maker->has_failed ? RETRY_AFTER_MS : PAUSE_FACTOR * (now - maker->began_ms));
-    free(maker->principal);
-    free(maker->name);
+    launch_waiters(&maker->wait);
+    uv_close((uv_handle_t *)&maker->wait, free_maker);
 }
 
 static bool is_valid_name(const char *name)
@@ -150,12 +177,13 @@ static void on_made(void *ctx, json_t *reply, const struct buffer *body, const s
     sandbox_release(box);
 }
 
-static void make_for(const struct sandbox *asker)
+static struct maker *make_for(const struct sandbox *asker)
 {
     struct manager *manager = asker->manager;
     struct sandbox_dir dir;
-    if (store_create_warm(&manager->store, &dir, &(struct error){ 0 }) < 0)
-        return;
+    if (manager->start_images.maker || sandbox_now_ms(asker) < manager->start_images.next_ms ||
+        manager->closing || store_create_warm(&manager->store, &dir, &(struct error){ 0 }) < 0)
+        return NULL;
     dir.metadata->memory_mb = asker->metadata->memory_mb;
     dir.metadata->cpus = asker->metadata->cpus;
     dir.metadata->e2b = asker->metadata->e2b ? json_object() : NULL;
@@ -164,6 +192,9 @@ static void make_for(const struct sandbox *asker)
     *maker = (struct maker){ .principal = xstrdup(asker->metadata->principal),
                              .has_failed = true,
                              .began_ms = sandbox_now_ms(asker) };
+    json_set_flag(manager->start_images.tried, maker->principal, true);
+    uv_timer_init(manager->loop, &maker->wait);
+    STAILQ_INIT(&maker->waiters);
     memcpy(maker->id, dir.id, sizeof maker->id);
     struct sandbox *box = sandbox_start_internal(manager, asker->backend, &dir);
     sandbox_add_hook(box, HOOK_STOPPED, &maker->stopped, on_stopped);
@@ -174,17 +205,44 @@ static void make_for(const struct sandbox *asker)
                                                  .timeout_ms = MAKE_TIMEOUT_MS,
                                                  .done = on_made,
                                                  .ctx = box });
+    return maker;
 }
 
 /* A server that starts Python only once would gain nothing from an image. */
 void start_images_note_miss(struct sandbox *box)
 {
-    struct manager *manager = box->manager;
-    struct start_images *images = &manager->start_images;
     if (!start_images_may_use(box) || box->has_missed_start_image)
         return;
     box->has_missed_start_image = true;
-    if (++images->misses > 1 && !images->maker && sandbox_now_ms(box) >= images->next_ms &&
-        !manager->closing)
+    if (++box->manager->start_images.misses > 1)
         make_for(box);
+}
+
+static bool begins_first_burst(const struct sandbox *box)
+{
+    const struct manager *manager = box->manager;
+    const struct sandbox *other = box;
+    size_t launching = 0;
+    for (; other && !sandbox_was_launched(other) && launching < BURST; other = sandbox_next(other))
+        launching++;
+    return launching == BURST &&
+           (!*manager->first_language || streq(manager->first_language, "python")) &&
+           !json_get_flag(manager->start_images.tried, box->metadata->principal);
+}
+
+bool start_images_delay_launch(struct sandbox *box)
+{
+    if (!box->spec.start_images || !start_images_may_use(box))
+        return false;
+    struct maker *maker = begins_first_burst(box) ? make_for(box) : NULL;
+    if (maker)
+        uv_timer_start(&maker->wait, launch_waiters, MAX_WAIT_MS, 0);
+    maker = box->manager->start_images.maker;
+    if (!maker || !uv_is_active((uv_handle_t *)&maker->wait) ||
+        !streq(maker->principal, box->metadata->principal))
+        return false;
+    struct waiter *waiter = xmalloc(sizeof *waiter);
+    waiter->box = box;
+    STAILQ_INSERT_TAIL(&maker->waiters, waiter, link);
+    return true;
 }

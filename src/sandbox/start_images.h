@@ -16,5 +16,9 @@ char *start_images_directory(const struct sandbox *box);
 /* The sandbox has found no image for its Python. One may be made, for the sandboxes after it. */
 void start_images_note_miss(struct sandbox *box);
 
+/* A principal's first burst of launches waits briefly for an image, as that is quicker than
+ * starting Python in each. If this returns true, it calls launch_start later. */
+bool start_images_delay_launch(struct sandbox *box);
+
 /* Removes old images. It blocks. */
 void start_images_sweep(const struct store *store);

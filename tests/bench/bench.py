@@ -24,6 +24,8 @@ from rig import HEADING, Rig
 
 GROUPS = {
     "cold": starts.bench_cold,
+    "preload": starts.bench_preload,
+    "burst": starts.bench_burst,
     "warm": starts.bench_warm,
     "run": starts.bench_run,
     "python": calls.bench_python,

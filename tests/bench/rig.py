@@ -17,13 +17,13 @@ HEADING = """| Work | sandpit p50 / p99, ms | Beside | Its p50 / p99, ms | Ratio
 |---|--:|---|--:|--:|--:|"""
 
 
-def encode(method, **params):
-    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+def encode(method, serial=1, /, **params):
+    message = {"jsonrpc": "2.0", "id": serial, "method": method, "params": params}
     return json.dumps(message).encode() + b"\n"
 
 
-def encode_call(tool, /, **arguments):
-    return encode("tools/call", name=tool, arguments=arguments)
+def encode_call(tool, serial=1, /, **arguments):
+    return encode("tools/call", serial, name=tool, arguments=arguments)
 
 
 def structured_result(line):

@@ -98,6 +98,7 @@ struct manager {
 
     struct start_images {
         struct maker *maker; /* NULL unless an image is being made */
+        json_t *tried;       /* has a flag for each principal that has had a maker */
         uint64_t misses, next_ms;
     } start_images;
 

@@ -103,7 +103,11 @@ function openInput(file) {
   } catch {
     // an earlier cell has closed it
   }
-  const fd = fs.openSync(file, "r");
+  return fs.openSync(file, "r");
+}
+
+/** @param {number} fd */
+function setStdin(fd) {
   /** @type {fs.ReadStream | undefined} */
   let stream;
   Object.defineProperty(process, "stdin", {
@@ -182,8 +186,12 @@ let watchdogStart;
 /** @param {string} line */
 async function serve(line) {
   const [number, input, hasSettings] = line.split(" ");
-  await watchdogStart; // the watchdog opens descriptors as it starts, and could take 0
-  openInput(input === "file" ? `${CELLS}${number}.in` : "/dev/null");
+  if (cellCount === 0 && input !== "file") {
+    setStdin(0); // it is /dev/null already, so the first cell need not wait for the watchdog
+  } else {
+    await watchdogStart; // the watchdog opens descriptors as it starts, and could take 0
+    setStdin(openInput(input === "file" ? `${CELLS}${number}.in` : "/dev/null"));
+  }
   process.exitCode = undefined;
   const undo = applySettings(number, hasSettings);
   const code = await run(number);
