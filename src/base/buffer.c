@@ -54,8 +54,11 @@ void buffer_vprintf(struct buffer *buffer, const char *format, va_list args)
 {
     va_list again;
     va_copy(again, args);
-    int length = vsnprintf(NULL, 0, format, args);
-    if (length > 0) {
+    char brief[256];
+    int length = vsnprintf(brief, sizeof brief, format, args);
+    if (length > 0 && (size_t)length < sizeof brief) {
+        buffer_append(buffer, brief, (size_t)length);
+    } else if (length > 0) {
         vsnprintf(buffer_reserve(buffer, (size_t)length), (size_t)length + 1, format, again);
         buffer_commit(buffer, (size_t)length);
     }

@@ -27,18 +27,6 @@ json_t *json_from_text(const char *text)
     return json_from_bytes(text, strlen(text));
 }
 
-static int append_chunk(const char *bytes, size_t length, void *into)
-{
-    buffer_append(into, bytes, length);
-    return 0;
-}
-
-void json_append_dump(struct buffer *into, const json_t *value)
-{
-    json_dump_callback(value, append_chunk, into,
-                       JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-}
-
 json_t *json_parse_object(const char *bytes, size_t length)
 {
     json_auto_t *value = json_loadb(bytes, length, JSON_ALLOW_NUL, NULL);

@@ -19,6 +19,9 @@ json_t *json_base64(const void *bytes, size_t length);
 
 void json_append_dump(struct buffer *into, const json_t *value);
 
+/* How many bytes come before the first quote, backslash or control character. */
+size_t json_plain_length(const char *bytes, size_t length);
+
 /* Returns NULL unless the bytes are a JSON object. */
 json_t *json_parse_object(const char *bytes, size_t length);
 

@@ -55,6 +55,10 @@ void json_prescan_feed(struct json_prescan *scan, const char *bytes, size_t leng
             scan_structure(scan, bytes[i]);
             continue;
         }
+        /* Nothing in the middle of a nested string matters. */
+        if (scan->depth != 1 && !scan->escaped &&
+            (i += json_plain_length(bytes + i, length - i)) == length)
+            break;
         record_member_byte(scan, bytes[i]);
         scan->in_string = scan->escaped || bytes[i] != '"';
         scan->escaped = !scan->escaped && bytes[i] == '\\';

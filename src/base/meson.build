@@ -3,6 +3,7 @@ common_sources += files(
   'buffer.c',
   'error.c',
   'json.c',
+  'json_dump.c',
   'json_log.c',
   'json_prescan.c',
   'memory.c',

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import threading
 import time
+from itertools import chain
 
 from harness import SYSTEM_PATH
 from rig import (
@@ -20,6 +21,7 @@ from rig import (
 )
 
 BWRAP = "bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev"
+BASH_IN_BWRAP = [*BWRAP.split(), "bash", "-c", "echo ok"]
 PYTHON = ["/usr/bin/python3", "-c", "print('ok')"]
 NODE = ["node", "-e", "console.log('ok')"]
 BURST, BURST_COOLDOWN_S = 100, 2
@@ -55,7 +57,7 @@ def bench_cold(rig):
             "bash",
             "echo ok",
             "bubblewrap",
-            [*BWRAP.split(), "bash", "-c", "echo ok"],
+            BASH_IN_BWRAP,
             0.9,
         ),
         ("Python result", "python", "1 + 1", "`python3 -c`", PYTHON, 0.8),
@@ -118,7 +120,7 @@ def bench_burst(rig):
         bursts = take_turns(lambda: our_burst(server), peer_burst, rig.few(20), BURST_COOLDOWN_S)
     peer, totals = f"{BURST} of `bwrap … python3`", [list(map(max, each)) for each in bursts]
     report(f"{BURST} creates at once, to the last Python result", peer, totals, 0.5)
-    report("The same, to each one's own result", peer, [sum(each, []) for each in bursts])
+    report("The same, to each one's own result", peer, [[*chain(*each)] for each in bursts])
     report_amount("A new state directory's first burst", max(first[0]) / p50(totals[1]), "")
 
 

@@ -72,6 +72,50 @@ static void utf8_agrees_with_jansson_and_truncates_to_fit(void **state)
     }
 }
 
+static json_t *random_json(size_t depth)
+{
+    static const char *const pieces[] = { "\"", "\\", "\n", "\x1f",      "\x7f",
+                                          "é",  "😀",  "/",  "plain text" };
+    auto_buffer struct buffer text = { 0 };
+    for (size_t i = random_below(12); i > 0; i--) {
+        buffer_puts(&text, pieces[random_below(ARRAY_LEN(pieces))]);
+        buffer_append(&text, &(char){ (char)random_below(128) }, 1);
+    }
+    json_t *container = NULL;
+    switch (random_below(depth > 0 ? 7 : 5)) {
+    case 0:
+        return json_integer((json_int_t)random_below(SIZE_MAX));
+    case 1:
+        return json_real((double)random_below(100000) / 7);
+    case 2:
+        return random_below(3) ? json_boolean(random_below(2)) : json_null();
+    case 5:
+        container = json_array();
+        for (size_t i = random_below(4); i > 0; i--)
+            json_array_append_new(container, random_json(depth - 1));
+        return container;
+    case 6:
+        container = json_object();
+        for (size_t i = MIN(random_below(4), text.length); i > 0; i--)
+            json_object_setn_new_nocheck(container, "k\"\n", i, random_json(depth - 1));
+        return container;
+    default:
+        return json_stringn(buffer_text(&text), text.length);
+    }
+}
+
+static void json_is_written_as_jansson_writes_it(void **state)
+{
+    for (int round = 0; round < 20000; round++) {
+        json_auto_t *value = random_json(3);
+        auto_free char *expected =
+            json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+        auto_buffer struct buffer text = { 0 };
+        json_append_dump(&text, value);
+        assert_string_equal(buffer_text(&text), expected);
+    }
+}
+
 static void base64_round_trips(void **state)
 {
     for (size_t length = 0; length < 200; length++) {
@@ -106,6 +150,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(buffer_is_a_queue_in_bounded_memory),
         cmocka_unit_test(utf8_agrees_with_jansson_and_truncates_to_fit),
+        cmocka_unit_test(json_is_written_as_jansson_writes_it),
         cmocka_unit_test(base64_round_trips),
         cmocka_unit_test(base64_rejects_invalid_text),
         cmocka_unit_test(paths_are_compared_by_component),

@@ -8,6 +8,7 @@ so modules that only some cells need are imported on demand.
 
 from __future__ import annotations
 
+import _ast
 import _signal as signal  # type: ignore[import]
 import io
 import os
@@ -104,12 +105,20 @@ def run_cell(interpreter: Interpreter, schedule: Schedule, number: str, flags: l
     history.store()
 
 
+def unshare_hot_pages() -> None:
+    """After a fork, the first write to each page copies it. This pays for the compiler's pages while
+    no cell is waiting."""
+    tree = compile("x = f(1) + y.z", "", "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
+    compile(tree, "", "exec", dont_inherit=True)
+
+
 def serve(interpreter: Interpreter, schedule: Schedule) -> None:
     while True:
         line = None if schedule.is_urgent() else await_line(interpreter, schedule.idle_time())
         if line is None:
             if schedule.idle_time() is not None:
                 checkpoint(interpreter, schedule)
+                unshare_hot_pages()
             continue
         word, *flags = line.split(" ")
         if word.isdigit():
