@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import _ast
 import _signal as signal  # type: ignore[import]
-import io
 import os
 import sys
 import time
@@ -21,11 +20,19 @@ from _sandpit.schedule import Schedule
 
 CELLS = os.path.join(os.path.dirname(control.DIRECTORY), "cell-")
 REST_AFTER_S = 0.5
+READ_SIZE = 1 << 14
 
 
 def read_cell(number: str) -> bytes:
-    with io.FileIO(f"{CELLS}{number}.py") as file:
-        return file.readall()
+    """Uses fewer system calls than a file object. Only the end of the file gives a short read."""
+    fd = os.open(f"{CELLS}{number}.py", os.O_RDONLY)
+    try:
+        parts = [os.read(fd, READ_SIZE)]
+        while len(parts[-1]) == READ_SIZE:
+            parts.append(os.read(fd, READ_SIZE))
+    finally:
+        os.close(fd)
+    return b"".join(parts)
 
 
 def run_once(interpreter: Interpreter) -> None:
@@ -63,6 +70,7 @@ def await_line(interpreter: Interpreter, seconds: float | None) -> str | None:
 
 def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool = False) -> bool:
     """Returns True in a standby that has taken over, which must drop the original's next step."""
+    history.flush()
     try:
         with control.LibraryImports():
             from _sandpit import standby
@@ -75,6 +83,7 @@ def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool 
 
 
 def save_image(interpreter: Interpreter, schedule: Schedule, words: list[str]) -> None:
+    history.flush()
     try:
         with control.LibraryImports():
             from _sandpit import image
@@ -106,8 +115,8 @@ def run_cell(interpreter: Interpreter, schedule: Schedule, number: str, flags: l
 
 
 def unshare_hot_pages() -> None:
-    """After a fork, the first write to each page copies it. This pays for the compiler's pages while
-    no cell is waiting."""
+    """After a fork, the first write to each page copies it. This pays for the compiler's pages
+    while no cell is waiting."""
     tree = compile("x = f(1) + y.z", "", "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
     compile(tree, "", "exec", dont_inherit=True)
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 CO_COROUTINE = 0x80
 CO_FUTURE_ANNOTATIONS = 0x1000000
 MAX_TITLE = 60
+NOTHING = compile("", "", "exec", dont_inherit=True)
 
 # Maps a class's id to the name of the cell that defined it.
 class_origins: dict[int, str] = {}
@@ -149,7 +150,7 @@ class Interpreter:
     def compile_cell(self, source: bytes, name: str) -> tuple[CodeType, CodeType | None]:
         """Returns the statements, and the last expression if the cell ends with one."""
         tree, lines = self.parse(source, name)
-        if self.validates and any(sign in source for sign in b"(!%"):  # otherwise it calls nothing
+        if self.validates and source.translate(None, b"(!%") != source:  # or it calls nothing
             from _sandpit import validate
 
             if not validate.may_run(tree, vars(self.main)):
@@ -165,7 +166,7 @@ class Interpreter:
         shown &= not streams.ON_TERMINAL  # a debugger needs the cell as one code object
         expression: Any = _ast.Expression(tree.body.pop().value) if shown else None
 
-        body = compile(tree, name, "exec", self.flags, dont_inherit=True)
+        body = compile(tree, name, "exec", self.flags, dont_inherit=True) if tree.body else NOTHING
         self.flags |= body.co_flags & CO_FUTURE_ANNOTATIONS
         value = compile(expression, name, "eval", self.flags, dont_inherit=True) if shown else None
         constants = body.co_consts + (value.co_consts if value else ())

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 LOG = "/var/log/sandpit/python-outputs"  # and the one before it, with .1 added
 MAX_LOG = 16 << 20
+MAX_UNWRITTEN = 16 << 10
 MAX_INPUTS = 8 << 20
 MAX_STREAMS = 256 << 10  # of one cell
 MAX_DISPLAYS = 8 << 20  # of one cell
@@ -42,6 +43,8 @@ weak_results: dict[int, Any] = {}
 # By cell: its tags, and its outputs or their place in the log. An output is a kind and its content.
 records: dict[int, tuple[list[str], Any]] = {}
 outputs: list[tuple[str, Any]] = []
+unwritten: dict[int, bytes] = {}  # by cell, the outputs that are still to go into the log
+unwritten_size = 0
 stream_room, display_room, input_size, oldest_input = MAX_STREAMS, MAX_DISPLAYS, 0, 1
 is_repeatable = True  # whether Jupyter could run this cell the same way
 ending: list[str] | None = None  # the tags of a cell whose outputs are still to be stored
@@ -115,7 +118,8 @@ def end(tags: list[str]) -> None:
     is_repeatable = True
 
 
-def append_to_log(data: bytes) -> tuple[int, int, int]:
+def append_to_log(data: bytes) -> int:
+    """Returns where it starts."""
     fd = os.open(LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o600)
     try:
         os.write(fd, data)
@@ -124,25 +128,48 @@ def append_to_log(data: bytes) -> tuple[int, int, int]:
         os.close(fd)
     if size > MAX_LOG:
         os.replace(LOG, f"{LOG}.1")
-    return size - len(data), len(data), hash(data)
+    return size - len(data)
+
+
+def flush() -> None:
+    """Call this before the process is copied, so that the copy has no outputs in its memory."""
+    global unwritten_size
+    if not unwritten:
+        return
+    try:
+        offset = append_to_log(b"".join(unwritten.values()))
+        for number, data in unwritten.items():
+            if number in records:
+                records[number] = records[number][0], (offset, len(data), hash(data))
+            offset += len(data)
+    except OSError:  # their records say that they are gone
+        pass
+    unwritten.clear()
+    unwritten_size = 0
 
 
 def store() -> None:
     """Call this once the cell's result has been sent, so that it does not wait for the disk."""
-    global ending, stream_room, display_room
+    global ending, stream_room, display_room, unwritten_size
     if ending is None:
         return
+    number = len(inputs) - 1
+    records[number] = ending, None if outputs else ()
     try:
-        place = append_to_log(marshal.dumps(outputs)) if outputs else ()
-    except (OSError, ValueError):
-        place = None
-    records[len(inputs) - 1] = ending, place
+        if outputs:
+            unwritten[number] = marshal.dumps(outputs)
+            unwritten_size += len(unwritten[number]) + OVERHEAD
+    except ValueError:
+        pass
     outputs.clear()
     ending, stream_room, display_room = None, MAX_STREAMS, MAX_DISPLAYS
+    if unwritten_size > MAX_UNWRITTEN:
+        flush()
 
 
 def outputs_of(number: int) -> list[tuple[str, Any]] | None:
     """Returns None if they are gone: the log has moved on, or belongs to another sandbox."""
+    flush()
     place = records.get(number, ([], None))[1]
     for path in (LOG, f"{LOG}.1") if place else ():
         if os.path.isfile(path):

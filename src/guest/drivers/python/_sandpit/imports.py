@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 ENVIRONMENT = f"{control.WORKSPACE}/.venv"
+SETTINGS = f"{ENVIRONMENT}/pyvenv.cfg"
 MAX_LISTED = 5
 LOCK_COMMANDS = (fcntl.F_SETLK, fcntl.F_SETLKW, 37, 38)  # the last two are F_OFD_SETLK(W)
 
@@ -198,7 +199,7 @@ def announce_environment(python: str, packages: str) -> None:
 
 def notice_environment() -> None:
     global environment_seen
-    found = version_of(f"{ENVIRONMENT}/pyvenv.cfg")
+    found = version_of(SETTINGS) if os.access(SETTINGS, os.F_OK) else None  # an exception is slow
     if found and found != environment_seen:
         major, minor = sys.version_info[:2]
         announce_environment(
