@@ -17,6 +17,7 @@ import redaction
 import scale
 import snapshots
 import starts
+import survey
 import traffic
 import trees
 import workloads
@@ -49,6 +50,7 @@ GROUPS = {
     "downloads": traffic.bench_downloads,
     "http": http_transport.bench_http,
     "e2b": e2b_sdk.bench_e2b,
+    "survey": survey.bench_survey,
     "docker": containers.bench_docker,
 }
 

@@ -43,7 +43,7 @@ class Connection(Server):
 
 
 @contextlib.contextmanager
-def serve(rig, *more_flags):
+def serve(rig, *more_flags, env=None):
     (tokens := rig.share / "tokens").write_text(
         "".join(f"user{n} {token_of(n)}\n" for n in range(CLIENTS))
     )
@@ -51,7 +51,7 @@ def serve(rig, *more_flags):
     with (log := rig.share / "log").open("w") as stderr:
         server = Server(
             [rig.program, "serve", f"--state-dir={rig.share}/state", *flags, *more_flags],
-            {},
+            env or {},
             stderr,
         )
     try:
