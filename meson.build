@@ -105,7 +105,7 @@ subdir('src/helper')
 
 embedded = custom_target(
   'embedded.c',
-  input: [agent, helper, snapshot_helper, unpacker, seccomp_filters, schemas, server_files],
+  input: [agent, helper, light_helper, unpacker, seccomp_filters, schemas, server_files],
   output: 'embedded.c',
   command: embed,
 )

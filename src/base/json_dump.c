@@ -2,6 +2,7 @@
  * times, and jansson decodes each character of a string and hashes each container on the way. */
 #include "base/json.h"
 
+#include <endian.h>
 #include <string.h>
 
 #define ONES 0x0101010101010101ULL
@@ -11,7 +12,8 @@ static bool needs_escape(char byte)
     return (unsigned char)byte < ' ' || byte == '"' || byte == '\\';
 }
 
-static bool has_byte_below(uint64_t word, uint64_t limit)
+/* The lowest bit that is set belongs to the first such byte. */
+static uint64_t bytes_below(uint64_t word, uint64_t limit)
 {
     return (word - ONES * limit) & ~word & ONES * 0x80;
 }
@@ -21,9 +23,11 @@ size_t json_plain_length(const char *bytes, size_t length)
     size_t at = 0;
     for (uint64_t word; at + sizeof word <= length; at += sizeof word) {
         memcpy(&word, bytes + at, sizeof word);
-        if (has_byte_below(word, ' ') || has_byte_below(word ^ ONES * '"', 1) ||
-            has_byte_below(word ^ ONES * '\\', 1))
-            break;
+        word = le64toh(word);
+        uint64_t found = bytes_below(word, ' ') | bytes_below(word ^ ONES * '"', 1) |
+                         bytes_below(word ^ ONES * '\\', 1);
+        if (found)
+            return at + (size_t)__builtin_ctzll(found) / 8;
     }
     while (at < length && !needs_escape(bytes[at]))
         at++;

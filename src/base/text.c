@@ -68,8 +68,9 @@ char *trim_whitespace(const char *text)
 size_t count_newlines(const char *bytes, size_t length)
 {
     size_t count = 0;
-    for (size_t i = 0; i < length; i++)
-        count += bytes[i] == '\n';
+    for (const char *at = bytes, *end = bytes + length;
+         at < end && (at = memchr(at, '\n', (size_t)(end - at))); at++)
+        count++;
     return count;
 }
 

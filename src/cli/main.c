@@ -1,4 +1,5 @@
 /* The entry point: prepares the process, parses the flags, and runs a subcommand. */
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -116,6 +117,10 @@ static void prepare_process(void)
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
     json_setup();
+    /* By default, malloc returns a large result's buffers to the kernel at once, and faulting them
+     * in again takes a third of the next such call. */
+    mallopt(M_MMAP_THRESHOLD, 4 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 16 * MIB);
 }
 
 int main(int argc, char **argv)

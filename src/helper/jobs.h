@@ -4,9 +4,6 @@
 
 #include "base/json.h"
 
-/* Copies from a shared directory into the sandbox. */
-json_t *copy_in(const json_t *job);
-
 /* Clones a git repository into the sandbox. */
 json_t *copy_clone(const json_t *job);
 

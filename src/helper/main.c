@@ -1,6 +1,6 @@
-/* sandpit-helper does the host's side of a copy or a clone, and decodes images and text. It runs as
- * a confined process, so that the server can kill it and hostile input can do little harm. It is a
- * separate executable so that the server need not load its libraries. */
+/* sandpit-helper does the host's side of a copy out or a clone, and decodes images and text. It
+ * runs as a confined process, so that the server can kill it and hostile input can do little harm.
+ * It is a separate executable so that the server need not load its libraries. */
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -43,8 +43,6 @@ static json_t *convert_text(const json_t *job, int input)
 
 static json_t *run_job(const char *kind, const json_t *job, int file)
 {
-    if (streq(kind, "in"))
-        return copy_in(job);
     if (streq(kind, "out"))
         return copy_out(job, file);
     if (streq(kind, "outbox"))

@@ -1,10 +1,11 @@
 helper_sources += files(
-  'copy.c',
+  'copy_clone.c',
   'copy_out.c',
   'jail.c',
   'main.c',
   'pictures.c',
   'project.c',
+  'sending.c',
   'zip.c',
 )
 
@@ -39,4 +40,4 @@ helper = executable(
 )
 
 subdir('oci')
-subdir('snapshot')
+subdir('light')

@@ -15,6 +15,7 @@
 /* If no request in flight ends within this time, reading resumes so that a cancellation or a kill
  * can get through. Other calls are then refused. */
 #define STALL_MS 2000
+#define DEFAULT_PIPE_SIZE (64 * KIB)
 
 struct stdio_request {
     struct mcp_sink sink;
@@ -43,7 +44,7 @@ struct stdio_transport {
 
     int out, out_flags;
     uv_poll_t writable;
-    bool pollable, output_lost;
+    bool pollable, output_lost, has_large_pipe;
     struct buffer unwritten;
     struct stdio_request notifications;
 };
@@ -53,6 +54,11 @@ static void on_writable(uv_poll_t *poll, int status, int events);
 
 static void flush(struct stdio_transport *stdio)
 {
+    /* A client reads a long result sooner from a pipe that has room for it. */
+    if (stdio->unwritten.length > DEFAULT_PIPE_SIZE && !stdio->has_large_pipe) {
+        fcntl(stdio->out, F_SETPIPE_SZ, (int)MAX_UNWRITTEN);
+        stdio->has_large_pipe = true;
+    }
     if (!stdio->output_lost && write_some(stdio->out, &stdio->unwritten) < 0) {
         stdio->output_lost = true;
         stdio->events->hung_up(stdio->ctx);

@@ -214,7 +214,6 @@ static void on_ready(void *ctx, const struct error *err)
     transfer_start(box, &(struct transfer_spec){ .job = json_pack("{s:s}", "kind", "packs"),
                                                  .op = "extract",
                                                  .args = args,
-                                                 .is_snapshot = true,
                                                  .file = extraction->snapshot->fd,
                                                  .done = on_extracted,
                                                  .ctx = box });

@@ -7,7 +7,7 @@ picture_sources = files(
 )
 
 # The files that the tools expect to be embedded. The helpers are empty files, so every transfer fails.
-no_helper = custom_target('no_helper', output: ['sandpit-helper', 'sandpit-snapshot-helper'], command: ['touch', '@OUTPUT@'])
+no_helper = custom_target('no_helper', output: ['sandpit-helper', 'sandpit-light-helper'], command: ['touch', '@OUTPUT@'])
 tool_files = custom_target(
   'tool_files.c',
   input: [schemas, no_helper, browser_files],

@@ -56,7 +56,6 @@ static void start(const struct archive_job *settings, int fd)
                                  .job = json_pack("{s:s}", "kind", job->draft ? "receive" : "send"),
                                  .op = job->draft ? "send_archive" : "receive_archive",
                                  .args = args,
-                                 .is_snapshot = true,
                                  .is_final_sync = job->is_final,
                                  .leaves_paused = true,
                                  .file = fd,

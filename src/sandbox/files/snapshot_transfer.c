@@ -96,7 +96,6 @@ struct snapshot_job *snapshot_transfer_save(struct sandbox *box, struct snapshot
     job->transfer = transfer_start(box, &(struct transfer_spec){ .job = helper_job,
                                                                  .op = "save",
                                                                  .args = args,
-                                                                 .is_snapshot = true,
                                                                  .file = snapshot_draft_fd(draft),
                                                                  .done = on_pack_received,
                                                                  .ctx = job });
@@ -132,7 +131,6 @@ static void start_restore(struct snapshot_job *job)
                       .job = json_pack("{s:s}", "kind", snapshot->has_packs ? "packs" : "send"),
                       .op = "restore",
                       .args = args,
-                      .is_snapshot = true,
                       .file = snapshot->fd,
                       .done = on_restored,
                       .ctx = job });

@@ -233,11 +233,13 @@ static void on_helper_exit(uv_process_t *process, int64_t status, int signal_num
 static int spawn_helper(struct transfer *transfer, int control, int tunnel)
 {
     static int programs[] = { -1, -1 };
-    bool is_snapshot = transfer->spec.is_snapshot;
-    if (programs[is_snapshot] < 0)
-        programs[is_snapshot] =
-            embedded_open_program(is_snapshot ? "sandpit-snapshot-helper" : "sandpit-helper");
-    int program = programs[is_snapshot];
+    static const char *const light_jobs[] = { "in", "packs", "receive", "send" };
+    bool is_light = json_get_choice(transfer->spec.job, "kind", light_jobs, ARRAY_LEN(light_jobs)) <
+                    ARRAY_LEN(light_jobs);
+    if (programs[is_light] < 0)
+        programs[is_light] =
+            embedded_open_program(is_light ? "sandpit-light-helper" : "sandpit-helper");
+    int program = programs[is_light];
 
     static const char *const passed[] = {
         "SSL_CERT_FILE", "SSL_CERT_DIR",    "GIT_SSL_CAINFO",    "LD_LIBRARY_PATH",

@@ -14,7 +14,6 @@ struct transfer_spec {
      * `guest_path`. */
     const char *op;
     json_t *args;
-    bool is_snapshot;   /* the job is for src/helper/snapshot */
     bool is_final_sync; /* the sandbox is stopping, and waits for this alone */
     bool leaves_paused; /* it does not wake a paused sandbox */
     int file;           /* if not 0, the helper gets a copy of this descriptor */

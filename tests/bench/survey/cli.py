@@ -1,5 +1,7 @@
 """The survey's cases for the commands. A server has the sandbox running."""
 
+from starts import BWRAP
+
 from survey.inputs import NAMES
 from survey.mcp import applier, differ
 
@@ -7,20 +9,7 @@ from survey.mcp import applier, differ
 def run(s, scale):
     """`sandpit run`, beside bubblewrap."""
     text = s.inputs.text(scale).read_bytes()
-    peer = [
-        "bwrap",
-        "--unshare-all",
-        "--ro-bind",
-        "/",
-        "/",
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-        "bash",
-        "-c",
-        "cat",
-    ]
+    peer = [*BWRAP.split(), "bash", "-c", "cat"]
     return (
         lambda: s.command("run", "-l", "bash", "-c", "cat", input=text),
         lambda: s.run(*peer, input=text),

@@ -123,7 +123,12 @@ class Setting:
         return self.server.call(tool, **{"sandbox_id": self.sandbox, **arguments})
 
     def time(self, tool, /, **arguments):
-        return timed(self.call, tool, **arguments)
+        """Like a peer's, this time leaves out the client's work on the bytes."""
+        return self.server.time_call(tool, {}, **{"sandbox_id": self.sandbox, **arguments})
+
+    def time_bash(self, code):
+        arguments = {"code": code, "sandbox_id": self.sandbox, "timeout_s": 300, "wait_s": 300}
+        return self.server.time_call("run_code", {"status": "ok"}, language="bash", **arguments)
 
     def bash(self, code):
         result = self.call("run_code", language="bash", code=code, timeout_s=300, wait_s=300)

@@ -1,6 +1,7 @@
 """The survey's cases for the tools."""
 
 import subprocess
+import time
 
 from rig import timed
 
@@ -13,7 +14,7 @@ SERVE = "python3 -um http.server -b 127.0.0.1 0"
 def bash_output(s, scale):
     """Bash's output, beside `bash -c`."""
     s.bring(text := s.inputs.text(scale))
-    return lambda: timed(s.bash, "cat input"), s.script("cat $1", text)
+    return lambda: s.time_bash("cat input"), s.script("cat $1", text)
 
 
 def python_output(s, scale):
@@ -52,7 +53,7 @@ def javascript_code(s, scale):
 def bash_code(s, scale):
     """A long bash cell, beside `bash`."""
     code = "".join(f"v{i}=$(( {i} + 1 )); : ${{v{i}}}\n" for i in range(50 * scale))
-    return lambda: timed(s.bash, code), lambda: s.run("bash", input=code.encode())
+    return lambda: s.time_bash(code), lambda: s.run("bash", input=code.encode())
 
 
 def background(s, scale):
@@ -60,11 +61,13 @@ def background(s, scale):
     s.bring(text := s.inputs.text(scale))
 
     def ours():
-        result = s.call("run_code", language="bash", code="cat input", background=True)
-        while result["status"] == "running":
-            result = s.call("wait_process", process_id=result["process_id"])
+        start = time.perf_counter()
+        job = s.call("run_code", language="bash", code="read; cat input", background=True, wait_s=0)
+        begun = time.perf_counter() - start
+        arguments = {"process_id": job["process_id"], "sandbox_id": s.sandbox, "close_stdin": True}
+        return begun + s.server.time_call("wait_process", {"status": "ok"}, **arguments)
 
-    return lambda: timed(ours), s.script("cat $1", text)
+    return ours, s.script("cat $1", text)
 
 
 def write_file(s, scale):
@@ -207,9 +210,8 @@ def port(s, scale):
     started = s.call("run_code", language="bash", code=SERVE, background=True, until="port")
     url = s.call("expose_port", port=int(started["stdout"].split()[5]))["url"].rstrip("/")
     curl = ["curl", "-fso", "/dev/null", "--noproxy", "*"]
-    return lambda: s.run(*curl, f"{url}/input"), lambda: s.run(
-        *curl, f"{s.inputs.registry.url}/{name}"
-    )
+    direct = f"{s.inputs.registry.url}/{name}"
+    return lambda: s.run(*curl, f"{url}/input"), lambda: s.run(*curl, direct)
 
 
 def browser(s, scale):
@@ -231,12 +233,9 @@ def pip(s, scale):
     install = f"python3 -m pip install -q --no-cache-dir --no-compile {s.inputs.wheel(scale)} -t "
     if not s.has("/usr/bin/pip"):
         return None
-    peer = s.script(
-        f"/usr/bin/{install} $0",
-        env={"PIP_DISABLE_PIP_VERSION_CHECK": "1"},
-        stderr=subprocess.DEVNULL,
-    )
-    return lambda: timed(s.bash, install + next(NAMES)), peer
+    env = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_ROOT_USER_ACTION": "ignore"}
+    peer = s.script(f"/usr/bin/{install} $0", env=env)
+    return lambda: s.time_bash(install + next(NAMES)), peer
 
 
 def apt(s, scale):
@@ -249,17 +248,24 @@ def apt(s, scale):
     (host := s.rig.share / next(NAMES)).mkdir()
     own = f"{get} -o Dir::State::Lists=$PWD/lists -o Dir::Cache=$PWD -o Debug::NoLocking=1"
     own += " -o Acquire::http::Proxy=DIRECT -o APT::Sandbox::User=$(id -un)"
-    s.script(f"mkdir -p lists/partial archives/partial; {source}; {own} update", cwd=host)()
-    peer = f"""{own} install -d sample; mkdir -p $0/var/lib/dpkg; PATH=$PATH:/usr/sbin:/sbin
-        dpkg --root=$0 --log=/dev/null --force-not-root,unsafe-io -i archives/*.deb
-        rm archives/*.deb"""
+    dpkg = "PATH=$PATH:/usr/sbin:/sbin dpkg --root=$PWD --log=/dev/null --force-not-root,unsafe-io"
+    s.script(
+        f"""mkdir -p lists/partial archives/partial; {source}; {own} update
+        tar -c --exclude='[Ll]ock' --exclude=lock-frontend -C / var/lib/dpkg | tar -x""",
+        cwd=host,
+    )()
+
+    def peer():
+        elapsed = s.script(f"{own} install -d sample; {dpkg} -i archives/*.deb", cwd=host)()
+        s.script(f"{dpkg} --purge sample; rm archives/*.deb", cwd=host)()
+        return elapsed
 
     def ours():
-        elapsed = timed(s.bash, f"sudo {get} install sample")
+        elapsed = s.time_bash(f"sudo {get} install sample")
         s.bash("sudo dpkg --purge sample")
         return elapsed
 
-    return ours, s.script(peer, cwd=host)
+    return ours, peer
 
 
 CASES = (

@@ -1,8 +1,4 @@
-/* sandpit-snapshot-helper moves a snapshot's data between a tunnel and the state directory, without
- * parsing it. Like the other helper, it is confined and runs one job. */
 #include <endian.h>
-#include <signal.h>
-#include <sys/prctl.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
@@ -11,6 +7,7 @@
 #include "archive/unpack.h"
 #include "base/text.h"
 #include "helper/jail.h"
+#include "helper/light/jobs.h"
 #include "os/fd.h"
 #include "wire/helper_control.h"
 
@@ -136,7 +133,7 @@ static json_t *serve_packs(void)
     return report_of_error(&interrupted);
 }
 
-static json_t *run_job(const json_t *job, int file)
+json_t *snapshot_job(const json_t *job, int file)
 {
     struct error err;
     const char *kind = json_get_string(job, "kind", "");
@@ -148,13 +145,4 @@ static json_t *run_job(const json_t *job, int file)
         return receive_file(file,
                             json_get_count(job, "max_received", json_get_count(job, "limit", 0)));
     return streq(kind, "packs") ? serve_packs() : send_archive(file);
-}
-
-int main(void)
-{
-    int file;
-    prctl(PR_SET_NAME, "sandpit-helper");
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    json_t *job = helper_control_receive_job(&file);
-    _exit(helper_control_send(HELPER_CONTROL_FD, run_job(job, file), -1) < 0);
 }

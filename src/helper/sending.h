@@ -1,0 +1,11 @@
+/* Sends a tree into the sandbox, for a copy or a clone. */
+#pragma once
+
+#include "archive/pack.h"
+#include "base/json.h"
+
+struct packer *sending_start(const json_t *job);
+
+/* Ends the stream, reads the guest's report, and returns the job's. Takes `report`, which describes
+ * a clone or is NULL. */
+json_t *sending_finish(struct packer *packer, json_t *report);
