@@ -64,20 +64,27 @@ static int64_t to_ns(struct timespec time)
 
 /* A missing file has a status of zeros. Inode numbers differ between overlays, and so does the rest
  * of a directory's status once Python has cached bytecode below it. */
+static void describe_file(const char *path, struct buffer *into, int64_t *latest_change)
+{
+    struct stat status = { 0 };
+    if (streq(basename(path), "pyvenv.cfg")) { /* each launch may write it anew */
+        read_file_at(AT_FDCWD, path, 64 * KIB, into);
+        return;
+    }
+    stat(path, &status);
+    bool is_directory = S_ISDIR(status.st_mode);
+    int64_t changed = to_ns(is_directory ? status.st_mtim : status.st_ctim);
+    int64_t facts[] = { status.st_mode, is_directory ? 0 : status.st_size, changed };
+    buffer_append(into, facts, sizeof facts);
+    *latest_change = MAX(*latest_change, changed);
+}
+
 static uint64_t hash_statuses(const struct buffer *paths, int64_t *latest_change)
 {
-    uint64_t hash = 0;
-    for (size_t at = 0; at < paths->length; at += strlen(paths->data + at) + 1) {
-        struct stat status = { 0 };
-        stat(paths->data + at, &status);
-        bool is_directory = S_ISDIR(status.st_mode);
-        int64_t changed = to_ns(is_directory ? status.st_mtim : status.st_ctim);
-        int64_t facts[] = { (int64_t)hash, status.st_mode, is_directory ? 0 : status.st_size,
-                            changed };
-        hash = hash_bytes(facts, sizeof facts);
-        *latest_change = MAX(*latest_change, changed);
-    }
-    return hash;
+    auto_buffer struct buffer descriptions = { 0 };
+    for (size_t at = 0; at < paths->length; at += strlen(paths->data + at) + 1)
+        describe_file(paths->data + at, &descriptions, latest_change);
+    return hash_bytes(descriptions.data, descriptions.length);
 }
 
 /* Returns the trailer's offset, or -1. */

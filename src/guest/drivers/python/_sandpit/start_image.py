@@ -22,6 +22,13 @@ random_generators: list[Any] = []
 numpy_generators: list[Any] = []
 
 
+def list_scratch_files() -> set[str]:
+    return {*os.listdir("/tmp"), *os.listdir(control.WORKSPACE)}
+
+
+files_before = list_scratch_files()  # the driver imports this before it preloads anything
+
+
 class WatchingSeeds:
     """Finds those of the random module, whose state does not show how they were seeded."""
 
@@ -65,7 +72,7 @@ def reseed() -> None:
 
 def find_refusal() -> str | None:
     """Files that a module made as it was imported would be missing in other sandboxes."""
-    if os.listdir("/tmp") or os.listdir(control.WORKSPACE):
+    if list_scratch_files() != files_before:
         return "a preloaded module has made files"
     if descriptors.read_proc(f"task/{os.getpid()}/children"):
         return "a preloaded module has started a process"
