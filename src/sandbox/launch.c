@@ -258,8 +258,6 @@ void launch_start(struct sandbox *box)
         on_destroyed(box);
         return;
     }
-    if (start_images_delay_launch(box))
-        return;
     if (box->spec.mount_count > 0 && !box->mount_watch) {
         git_mounts_complete(box->manager, box->mounts, on_mounts_complete, box);
         return;

@@ -13,6 +13,7 @@
 #include "sandbox/pool.h"
 #include "sandbox/project_expiry.h"
 #include "sandbox/start.h"
+#include "sandbox/start_image_maker.h"
 #include "sandbox/start_images.h"
 #include "sandbox/usage/disk_quota.h"
 #include "sandbox/usage/meter.h"
@@ -102,7 +103,8 @@ int manager_open(struct manager *manager, uv_loop_t *loop, const struct manager_
         return -1;
     }
     manager->principal_grants = json_object();
-    manager->start_images.tried = json_object();
+    manager->start_images =
+        (struct start_images){ .missed = maker_note_miss, .tried = json_object() };
     gc_init(&manager->gc, loop, &manager->store, options->retention, &gc_events);
     record_sync_start(&manager->record_sync, loop, &manager->store);
     open_audit(manager);
@@ -240,7 +242,9 @@ struct sandbox *manager_create(struct manager *manager, const char *principal,
     struct sandbox_dir dir;
     if (store_create(&manager->store, settings, &dir, err) < 0)
         return NULL;
-    return sandbox_start(manager, backend, &dir, ORIGIN_NEW, &choice);
+    struct sandbox *box = sandbox_prepare_new(manager, backend, &dir, &choice);
+    maker_launch_when_ready(box);
+    return box;
 }
 
 /* Resuming */

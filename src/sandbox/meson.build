@@ -13,6 +13,7 @@ server_sources += files(
   'shared_parts.c',
   'snapshot_fill.c',
   'start.c',
+  'start_image_maker.c',
   'start_images.c',
 )
 

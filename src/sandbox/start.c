@@ -13,7 +13,6 @@
 #include "sandbox/hosts.h"
 #include "sandbox/launch.h"
 #include "sandbox/snapshot_fill.h"
-#include "sandbox/start_images.h"
 #include "sandbox/usage/disk_quota.h"
 #include "sandbox/usage/meter.h"
 
@@ -125,7 +124,7 @@ static bool on_guest_event(void *ctx, const struct guest_event *event)
         sandbox_extend_stop(box);
         break;
     case GUEST_START_IMAGE_WANTED:
-        start_images_note_miss(box);
+        box->manager->start_images.missed(box);
         break;
     case GUEST_LEASE_EXPIRED:
         on_lease_expired(box);
@@ -257,6 +256,14 @@ static struct sandbox *prepare(struct manager *manager, const struct backend *ba
     set_up(box);
     if (!box->is_warm)
         begin_service(box);
+    return box;
+}
+
+struct sandbox *sandbox_prepare_new(struct manager *manager, const struct backend *backend,
+                                    struct sandbox_dir *dir, struct backend_choice *choice)
+{
+    struct sandbox *box = prepare(manager, backend, dir, ORIGIN_NEW, *choice);
+    choice->skipped = NULL;
     return box;
 }
 

@@ -1,9 +1,7 @@
-/* The server's side of Python's start images, which guest/exec/start_image.h explains.
+/* Where Python's start images are kept. guest/exec/start_image.h explains them.
  *
- * Each principal has a directory of them, which its new sandboxes mount read-only. An image is made
- * in an extra sandbox that gets the asker's limits, but none of its files, mounts or variables, and
- * runs no cell. The image is published only after that sandbox's last process has gone. The server
- * never reads one. */
+ * Each principal has a directory of them, which its new sandboxes mount read-only. The server never
+ * reads one. */
 #pragma once
 
 #include "sandbox/core/sandbox.h"
@@ -13,12 +11,13 @@ bool start_images_may_use(const struct sandbox *box);
 /* The directory for this launch to mount, or NULL if it gets none. The caller frees it. */
 char *start_images_directory(const struct sandbox *box);
 
-/* The sandbox has found no image for its Python. One may be made, for the sandboxes after it. */
-void start_images_note_miss(struct sandbox *box);
+/* Moves the image that a sandbox has made into the principal's directory, under that sandbox's id.
+ * Its own files are deleted when it stops. */
+int start_images_stage(const struct sandbox *box, const char *principal);
 
-/* A principal's first burst of launches waits briefly for an image, as that is quicker than
- * starting Python in each. If this returns true, it calls launch_start later. */
-bool start_images_delay_launch(struct sandbox *box);
+/* Gives that image the name that sandboxes look for. Call it once its sandbox has stopped, so that
+ * nothing can change the image any more. */
+void start_images_publish(const struct sandbox *box, const char *principal, const char *name);
 
 /* Removes old images. It blocks. */
 void start_images_sweep(const struct store *store);

@@ -64,6 +64,7 @@ struct sandbox_metadata {
     json_t *recent_snapshots; /* the ids of those that its next save can build on, newest first */
     json_t *shared_parts;     /* {PART: KEY}; see shared_parts.h */
     bool awaits_shared_parts; /* not stored: its first launch waits for shared_parts_provide */
+    const char *makes_start_image_for; /* not stored, nor owned: a principal, or NULL */
     struct usage_totals usage;
     uint64_t disk_bytes;  /* as its guest agent last measured them */
     uint64_t last_server; /* that ran it; see control_socket.h */

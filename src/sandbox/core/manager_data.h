@@ -97,8 +97,9 @@ struct manager {
     char first_language[16];
 
     struct start_images {
-        struct maker *maker; /* NULL unless an image is being made */
-        json_t *tried;       /* has a flag for each principal that has had a maker */
+        void (*missed)(struct sandbox *box); /* for the guest's event */
+        struct maker *maker;                 /* NULL unless an image is being made */
+        json_t *tried; /* has a flag for each principal that has had a maker */
         uint64_t misses, next_ms;
     } start_images;
 

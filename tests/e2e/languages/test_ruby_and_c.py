@@ -24,9 +24,8 @@ def test_each_language_reads_and_prints(server, language):
     for _ in range(2):
         result = server.run(language, HELLO[language], stdin="hi\n")
         assert result.text == "ok\nhi!\n" and "process_id" not in result
-        server.output(
-            "rm -rf /run/sandpit/[!c]* /run/sandpit/compiled"
-        )  # the guest agent rewrites the drivers
+        # The guest agent rewrites the drivers.
+        server.output("(cd /run/sandpit; ls | grep -v -e ^cell- -e start-images | xargs rm -r)")
     started = server.run(language, HELLO[language], background=True, wait_s=0)
     assert server.wait(started, stdin="hi\n", close_stdin=True)["stdout"] == "hi!\n"
     assert server.output("ls /workspace; ls /run/sandpit | grep -c cell-") == "1\n"

@@ -165,7 +165,7 @@ def test_long_call_streams_and_cancels_per_protocol_revision(team):
 
 
 def test_principals_cannot_see_each_others_sandboxes(team, host):
-    server, alice, bob = team("--rate-limit=40")
+    server, alice, bob = team("--rate-limit=40", "--drain=0")
     box = alice.call("create_sandbox", name="app")["sandbox_id"]
     job = alice.bash(
         "python3 -um http.server 8000", sandbox_id=box, background=True, until="Serving"
