@@ -46,7 +46,7 @@ static void warm_up(json_t *wanted)
     json_t *preload;
     json_object_foreach (wanted, name, preload)
         if (language_find(name))
-            session_warm_up(language_runner(language_find(name)), json_string_value(preload));
+            session_warm_up(language_runner(language_find(name)), json_string_value(preload), NULL);
 }
 
 static json_t *find_languages(void)

@@ -7,13 +7,11 @@
 #include "guest/exec/start_image.h"
 #include "os/fd.h"
 
-#define PATHS "python-1.paths" /* drivers/python/_sandpit/start_image.py writes it */
 #define TIMEOUT_MS 30000
 
 static struct {
     struct request *request;
     char *name;
-    struct timespec began;
 } making;
 
 static void on_cancelled(void *unused)
@@ -24,14 +22,11 @@ static void on_cancelled(void *unused)
 static void on_written(const char *reason)
 {
     auto_free char *image = xasprintf("%s/" NEW_START_IMAGE, guest.logs);
-    auto_free char *list = xasprintf("%s/" PATHS, guest.logs);
-    auto_buffer struct buffer paths = { 0 };
     struct error err;
     if (!making.request)
         return;
-    if (!reason && (read_file_at(AT_FDCWD, list, MAX_START_PATHS, &paths) < 0 ||
-                    start_image_seal(image, &paths, making.began) < 0))
-        reason = errno == ESTALE ? "its files changed meanwhile" : strerrordesc_np(errno);
+    if (!reason && start_image_seal(image) < 0)
+        reason = strerrordesc_np(errno);
     if (reason) {
         error_set(&err, ERR_UNAVAILABLE, "%s", reason);
         request_fail(making.request, &err);
@@ -56,8 +51,8 @@ int op_make_start_image(struct request *request, struct error *err)
         return 0;
     }
 
-    clock_gettime(CLOCK_REALTIME_COARSE, &making.began); /* the clock of files' times */
-    session_warm_up(python, preload);
+    start_image_depend_on(program, false);
+    session_warm_up(python, preload, start_image_depend_on);
     if (!session_interpreter(python))
         return fail(err, ERR_UNAVAILABLE, "Python could not be started");
     making.request = request;

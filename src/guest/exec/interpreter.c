@@ -380,6 +380,7 @@ static void interpreter_free(struct interpreter *interpreter)
     if (interpreter->pipes)
         output_pipes_release(interpreter->pipes);
     free(interpreter->program);
+    free(interpreter->start_image);
     free(interpreter);
 }
 
@@ -461,6 +462,7 @@ struct interpreter *interpreter_start(const struct interpreter_spec *spec, struc
 
     struct interpreter *interpreter = interpreter_new(spec->language, program);
     interpreter->once = spec->input;
+    interpreter->process.accessed = spec->accessed;
     interpreter->saved_state =
         spec->saved_state < 0 ? -1 : fcntl(spec->saved_state, F_DUPFD_CLOEXEC, 0);
     if (interpreter_spawn(interpreter, spec) < 0) {

@@ -93,6 +93,7 @@ struct interpreter_spec {
     pid_t cwd_of;                 /* start in this process's directory, or 0 */
     const struct cell *only_cell; /* with `input`: it gives the process a directory and variables */
     const char *preload;          /* comma-separated modules, or NULL */
+    file_trace_cb *accessed;      /* optional: is told of each file that the process looks at */
     const struct image_source *image; /* if set, the restorer runs in place of the driver */
 };
 
@@ -100,6 +101,7 @@ struct interpreter {
     enum interpreter_state state; /* changed only by interpreter_transition */
     const struct language *language;
     char *program;
+    char *start_image; /* the one that it was restored from, until that is verified */
     struct child_process process;
     struct output_pipes *pipes;
     bool once;       /* it runs one cell and exits */

@@ -1,7 +1,6 @@
 #include "guest/exec/interpreter_spawn.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <sys/socket.h>
 
 #include "base/memory.h"
@@ -117,21 +116,14 @@ static bool install_and_start(struct interpreter *interpreter, const struct chil
     return true;
 }
 
-/* The driver's files are written and the image is verified while it is restored, as no cell can
- * have been sent yet. On failure, this changes `process` to the ordinary command. */
-static bool restore_start_image(struct interpreter *interpreter, struct child_spec *process,
-                                const char *image)
+/* A start image needs the driver's files only once it has a cell. */
+static bool start_and_install(struct interpreter *interpreter, const struct child_spec *process)
 {
-    if (child_start(&interpreter->process, process) == 0) {
-        child_give_up_cpu();
-        if (language_install(interpreter->language) == 0 && start_image_verify(image))
-            return true;
-        kill(interpreter->process.pid, SIGKILL);
-        child_untrack(&interpreter->process);
-    }
-    process->argv += RESTORER_ARGUMENTS;
-    closep(&process->fds[4]);
-    return false;
+    if (child_start(&interpreter->process, process) < 0)
+        return false;
+    child_give_up_cpu();
+    language_install(interpreter->language); /* on failure, the first cell tries again */
+    return true;
 }
 
 int interpreter_spawn(struct interpreter *interpreter, const struct interpreter_spec *spec)
@@ -140,7 +132,8 @@ int interpreter_spawn(struct interpreter *interpreter, const struct interpreter_
     driver_command_init(&command, interpreter->program, spec);
     bool is_plain_python =
         spec->language->has_standby && !spec->image && !spec->input && !spec->preload;
-    auto_free char *start_image = is_plain_python ? start_image_take(command.argv) : NULL;
+    char *start_image = interpreter->start_image =
+        is_plain_python ? start_image_take(command.argv) : NULL;
     bool restores = spec->image || start_image;
     auto_free char *driver_id = restores ? xasprintf("%" PRIu64, image_driver_id()) : NULL;
     char *restorer[RESTORER_ARGUMENTS + ARRAY_LEN(command.argv)] = { NULL };
@@ -159,8 +152,7 @@ int interpreter_spawn(struct interpreter *interpreter, const struct interpreter_
         process.variables = &spec->only_cell->variables;
     }
     bool started = open_descriptors(interpreter, spec, restores, process.fds) >= 0 &&
-                   ((start_image && restore_start_image(interpreter, &process, start_image)) ||
-                    install_and_start(interpreter, &process));
+                   (start_image ? start_and_install : install_and_start)(interpreter, &process);
     for (size_t i = 0; i < CHILD_MAX_FDS; i++)
         closep(&process.fds[i]);
     return started ? 0 : -1;

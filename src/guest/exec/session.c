@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "guest/exec/shell_record.h"
+#include "guest/exec/start_image.h"
 #include "os/fd.h"
 #include "wire/protocol.h"
 
@@ -199,10 +200,11 @@ static void make_current(struct session *session, struct interpreter *interprete
     interpreter->saved = on_saved;
 }
 
-void session_warm_up(const struct language *language, const char *preload)
+void session_warm_up(const struct language *language, const char *preload, file_trace_cb *accessed)
 {
     struct session *session = session_of(language);
-    struct interpreter_spec spec = { language, tag_idle(), .saved_state = -1, .preload = preload };
+    struct interpreter_spec spec = { language, tag_idle(), .saved_state = -1, .preload = preload,
+                                     .accessed = accessed };
     struct error err; /* ignored: the first cell tries again, and reports the error */
     if (session->current)
         retire(session->current);
@@ -337,12 +339,20 @@ static bool is_outdated(const struct interpreter *interpreter)
            !language_is_unchanged(interpreter->language, interpreter->program);
 }
 
+static bool has_outdated_image(struct interpreter *interpreter)
+{
+    auto_free char *image = interpreter->start_image;
+    interpreter->start_image = NULL;
+    return image && !start_image_verify(image);
+}
+
 static int begin_cell(struct session *session, struct job *job, struct error *err)
 {
     bool reusable =
         session->current && !session->active && !job->reset && !is_outdated(session->current);
     if (prepare_settings(session, job, err) < 0 ||
-        (!reusable && replace_interpreter(session, job, err) < 0))
+        (!reusable && replace_interpreter(session, job, err) < 0) ||
+        (has_outdated_image(session->current) && replace_interpreter(session, job, err) < 0))
         return -1;
     session->variables_are_due = false;
     session->active_has_directory = job->cell.directory;

@@ -25,7 +25,7 @@
 #include "guest/exec/job.h"
 
 /* Starts an interpreter ahead of the first cell, replacing any that was started this way before. */
-void session_warm_up(const struct language *language, const char *preload);
+void session_warm_up(const struct language *language, const char *preload, file_trace_cb *accessed);
 
 /* Has each running interpreter set these variables before its next cell. Each is NAME=VALUE and a
  * NUL. */

@@ -1,33 +1,30 @@
 /* A start image is a memory image of a Python driver that has run no cell. A new sandbox restores
- * one rather than start Python and import the server's --preload. sandbox/start_images.c has the
+ * one rather than start Python and import the server's --preload. sandbox/start_images.h has the
  * server's side.
  *
  * An image must give the interpreter that an ordinary start would, so it is checked in two ways:
  *
  * - Its name is a hash of what Python starts with: the program and its arguments, the environment,
  *   the user, the limits, and this boot of the host.
- * - It ends with a list of the files that Python has loaded or looked for, and a hash of their
- *   status. Any install or edit, on the host or in the sandbox, changes that.
+ * - It ends with a list of the files that Python opened, listed or looked for, and a hash of what
+ * it found. Any install or edit, on the host or in the sandbox, changes that.
  *
  * Without an image that passes, Python starts as usual, and the server is asked for a new one. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <time.h>
 
 #include "base/buffer.h"
-#include "base/memory.h"
-
-#define MAX_START_PATHS (4 * MIB) /* the size of that list */
 
 /* Lets the sandbox's first Python use the images in GUEST_START_IMAGES. */
 void start_image_enable(const char *preload);
 
-/* Returns the path of the image for this command, or NULL. The caller frees it. */
+/* The first check. Returns the path of the image for this command, or NULL. The caller frees it. */
 char *start_image_take(char *const *argv);
 
-/* The second check. It takes about as long as the restore, so call it once that is under way. */
+/* The second. Call it just before the restored interpreter's first cell, as earlier calls may have
+ * written files. */
 bool start_image_verify(const char *path);
 
 /* The rest is for the sandbox that makes an image. */
@@ -36,9 +33,11 @@ bool start_image_verify(const char *path);
 char *start_image_name(char *const *argv, const char *preload);
 bool start_image_is_current(const char *name);
 
-/* Completes the image with `paths`, each of which ends in a NUL. Fails with ESTALE if one of those
- * files has changed since `began`, as Python may then have loaded its earlier version. */
-int start_image_seal(const char *path, const struct buffer *paths, struct timespec began);
+/* Records a file as it is now, unless it has been recorded before. */
+void start_image_depend_on(const char *path, bool is_listed);
+
+/* Completes the image with those records. Returns -1 with errno. */
+int start_image_seal(const char *path);
 
 /* Identifies this build's Python driver. An image holds its code, and imports more of it later. */
 uint64_t image_driver_id(void);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -82,7 +83,9 @@ static void on_child_signal(struct watch *watch)
     child_notify_wake();
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         struct child_process *child = find_child(pid);
-        if (child) { /* an untracked pid is an orphan that we inherited */
+        if (child && child->accessed && WIFSTOPPED(status)) {
+            file_trace_continue(pid, status, child->accessed);
+        } else if (child) { /* an untracked pid is an orphan that we inherited */
             child_untrack(child);
             child->exited(child, status);
         }
@@ -256,7 +259,8 @@ int child_start(struct child_process *process, const struct child_spec *spec)
     if (pid < 0)
         return -1;
     if (pid == 0) {
-        if (prepare_child(spec) == 0)
+        bool is_traced = process && process->accessed;
+        if (prepare_child(spec) == 0 && (!is_traced || ptrace(PTRACE_TRACEME) == 0))
             exec_child(spec);
         log_line("cannot start %s: %m", spec->work ? "a helper" : spec->argv[0]);
         _exit(127);

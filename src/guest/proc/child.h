@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "base/json.h"
+#include "guest/proc/file_trace.h"
 #include "guest/proc/procfs.h"
 
 #define CHILD_MAX_CGROUPS 8
@@ -37,6 +38,7 @@ struct child_spec {
 struct child_process {
     pid_t pid;
     void (*exited)(struct child_process *process, int wait_status);
+    file_trace_cb *accessed; /* if set before its start, the child is traced */
     LIST_ENTRY(child_process) link;
 };
 

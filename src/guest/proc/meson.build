@@ -1,5 +1,6 @@
 guest_sources += files(
   'child.c',
+  'file_trace.c',
   'freezer.c',
   'maps.c',
   'open_files.c',

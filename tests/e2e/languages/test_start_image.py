@@ -101,6 +101,29 @@ def test_image_is_remade_when_the_hosts_packages_change(preloading, packages):
     assert await_image(server).value("import sys; 'colorsys' in sys.modules") == "True"
 
 
+def test_files_that_a_module_read_or_looked_for_count_too(preloading, packages):
+    (data := packages / "data/text").parent.mkdir()
+    data.write_text("old")
+    server = preloading("""import os
+os.environ['SET_AT_IMPORT'] = 'yes'
+os.makedirs(os.path.expanduser('~/.cache/sample'), exist_ok=True)
+data = f'{os.path.dirname(__file__)}/data'
+found = open(f'{data}/text').read(), len(os.listdir(data)), os.path.exists('samplerc')""")
+    found = "import sample; sample.found"
+    assert await_image(server).value(found) == "('old', 1, False)"
+    assert server.python("import os; os.system('echo $SET_AT_IMPORT')")["stdout"] == "yes\n"
+    data.write_text("new")
+    assert not is_restored(server) and await_image(server).value(found) == "('new', 1, False)"
+    data.with_name("plugin").touch()
+    assert not is_restored(server) and await_image(server).value(found) == "('new', 2, False)"
+
+    for path, expected in (("other.py", "True"), ("samplerc", "False")):
+        server.sandbox_id = server.call("create_sandbox")["sandbox_id"]
+        server.call("write_file", path=path, content="")
+        assert server.value(IS_RESTORED) == expected
+    assert server.value(found) == "('new', 2, True)"
+
+
 def test_sandbox_that_differs_starts_its_own_python(host, preloading):
     server, secret = await_image(preloading("version = 1")), marker()
     for _ in range(3):
@@ -111,9 +134,7 @@ def test_sandbox_that_differs_starts_its_own_python(host, preloading):
     assert not any(secret.encode() in each.read_bytes() for each in images(host))
 
     for change in ("echo 'version = 3' >sample.py", "mkdir -p $(python3 -m site --user-site)"):
-        server.call("kill")
-        server.bash("true", sandbox_id=server.call("create_sandbox")["sandbox_id"])
-        server.sandbox_id = server.call("create_sandbox")["sandbox_id"]  # this starts only bash
+        await_image(server).sandbox_id = server.call("create_sandbox")["sandbox_id"]
         server.output(change)
         assert server.value(IS_RESTORED) == "False"
 
@@ -153,12 +174,20 @@ def test_variables_outlast_the_image(host, serve):
     assert server.value("x + 1", sandbox_id=child) == "42"
 
 
-def test_image_that_the_restorer_refuses_costs_nothing(host, serve):
+def test_damaged_image_is_replaced_and_a_refused_one_costs_nothing(host, serve):
     server = await_image(serve("--pool=0"))
-    assert is_restored(server)
-    with images(host)[0].open("r+b") as image:
+    (path,) = images(host)
+    with path.open("r+b") as image:
+        image.seek(1 << 20)
+        image.write(bytes(1 << 20))
+    assert not is_restored(server)
+
+    await_image(server)
+    before = path.stat()
+    with path.open("r+b") as image:
         image.seek(24)  # the fingerprint of the CPU
         image.write(b"another")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert not is_restored(server) and server.python("1 + 1").text == "ok\n=> 2"
 
 

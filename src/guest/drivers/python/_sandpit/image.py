@@ -134,12 +134,12 @@ def clear_cached_blocks() -> None:
             libc.free(ctypes.c_void_p(block))
 
 
-def prepare_start(request: Request, saved: standby.Checkpoint) -> None:
+def prepare_start(saved: standby.Checkpoint) -> None:
     with control.LibraryImports():
         from _sandpit import entropy, rollback, start_image  # noqa: F401
     if refusal := start_image.find_refusal():
         raise RefusedError(refusal)
-    start_image.prepare(os.path.dirname(request.path))
+    start_image.prepare()
     saved.directory = "."  # the guest agent chooses it
 
 
@@ -148,7 +148,7 @@ def write(request: Request, saved: standby.Checkpoint, origin: relocation.Origin
     if databases.forbids_copy(for_snapshot=True):
         raise RefusedError(LOCKED)
     if request.is_for_start:
-        prepare_start(request, saved)
+        prepare_start(saved)
     if request.is_for_others:  # done once here, rather than in every sandbox that is made from it
         with control.LibraryImports():
             from _sandpit import entropy, rollback  # noqa: F401
@@ -249,6 +249,8 @@ def save(interpreter: Interpreter, schedule: Schedule, words: list[str]) -> None
                 latest = request.path, version_of(interpreter, request.temporary, files)
             control.send(f"imaged {WRITTEN}")
         elif request.is_for_start:  # the guest agent takes it for a new interpreter
+            if origin.changed or origin.removed:  # by a preloaded module
+                origin.adopt_environment()
             adopt_process(interpreter, saved, origin, is_new=True)
             sys.modules["_sandpit.start_image"].reseed()
         else:

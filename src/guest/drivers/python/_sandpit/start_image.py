@@ -5,17 +5,13 @@ from __future__ import annotations
 
 import gc
 import os
-import site
 import sys
 
-from _sandpit import control, descriptors, imports
+from _sandpit import control, descriptors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-PATHS = "python-1.paths"
-SETTINGS = ("/etc/ld.so.preload", "/etc/localtime")  # libc reads these, if they exist
 
 # Generators that libraries made without a seed. entropy.py has the modules' own.
 random_generators: list[Any] = []
@@ -79,31 +75,10 @@ def find_refusal() -> str | None:
     return None
 
 
-def loaded_files() -> set[str]:
-    modules = [each for each in sys.modules.values() if isinstance(each, type(sys))]
-    paths = {vars(each).get("__file__") for each in modules}
-    for line in descriptors.read_proc("maps").splitlines():
-        paths.add(os.fsdecode(line[line.find(b"/") :]))
-    for directory in site.getsitepackages():
-        paths |= {f"{directory}/{name}" for name in imports.list_path_files(directory)}
-    return {each for each in paths if isinstance(each, str) and each.startswith("/")}
-
-
-def searched_paths() -> set[str]:
-    """A new package changes the time of its directory. A module in the workspace would have been
-    imported in place of one with the same name."""
-    prefix = os.path.dirname(os.path.dirname(sys.executable))
-    paths = {*SETTINGS, *sys.path, *site.getsitepackages(), sys.executable}
-    paths |= {f"{prefix}/pyvenv.cfg", f"{prefix}/bin/pyvenv.cfg"}
-    for name in {name.partition(".")[0] for name in sys.modules} - set(sys.builtin_module_names):
-        paths |= {f"{control.WORKSPACE}/{name}", f"{control.WORKSPACE}/{name}.py"}
-    return paths - {""}
-
-
-def prepare(directory: str) -> None:
-    """Lists the files that the image depends on, in that directory."""
+def prepare() -> None:
+    """The guest agent records each path that is looked at. A module in the working directory would
+    have been imported in place of one with the same name."""
     numpy_generators.extend(find_numpy_generators())
-    own = os.path.dirname(control.DIRECTORY)
-    paths = sorted(each for each in loaded_files() | searched_paths() if not each.startswith(own))
-    with open(os.path.join(directory, PATHS), "wb") as file:
-        file.write(b"".join(os.fsencode(each) + b"\0" for each in paths))
+    for name in {name.partition(".")[0] for name in sys.modules} - set(sys.builtin_module_names):
+        os.access(name, os.F_OK)
+        os.access(f"{name}.py", os.F_OK)
