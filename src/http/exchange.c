@@ -159,6 +159,12 @@ static void on_finish(struct mcp_sink *sink, json_t *response)
     close_if_done(exchange);
 }
 
+static bool is_gone(const struct mcp_sink *sink)
+{
+    const struct exchange *exchange = container_of(sink, struct exchange, sink);
+    return !exchange->request || httpd_has_hung_up(exchange->request);
+}
+
 /* Receiving */
 
 /* A modern request is cancelled only by closing its connection, so it gets a unique scope that no
@@ -323,7 +329,7 @@ void exchange_begin(struct routes *routes, struct principal *principal,
     if (!admit(principal, request))
         return;
     struct exchange *exchange = xmalloc(sizeof *exchange);
-    *exchange = (struct exchange){ .sink = { on_notify, on_finish, exchange->scope },
+    *exchange = (struct exchange){ .sink = { on_notify, on_finish, exchange->scope, is_gone },
                                    .routes = routes,
                                    .principal = principal,
                                    .request = request,

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <microhttpd.h>
+#include <poll.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -127,6 +128,11 @@ void httpd_abort(struct httpd_request *request)
 {
     if (!request->is_aborted)
         abort_connection(request, NULL);
+}
+
+bool httpd_has_hung_up(const struct httpd_request *request)
+{
+    return poll(&(struct pollfd){ request->fd, POLLRDHUP, 0 }, 1, 0) > 0;
 }
 
 static void on_hang_up(uv_poll_t *poll, int status, int events)

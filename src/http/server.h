@@ -103,6 +103,9 @@ void httpd_pause_reading(struct httpd_request *request, bool is_paused);
 bool httpd_parse_form(struct httpd_request *request, const char *bytes, size_t length,
                       httpd_part_cb *part);
 
+/* Asks the kernel, as `gone` is called only on a later turn of the loop. */
+bool httpd_has_hung_up(const struct httpd_request *request);
+
 /* Closes the connection, so that the client sees a stream as incomplete. */
 void httpd_abort(struct httpd_request *request);
 

@@ -80,7 +80,8 @@ void call_note_reader_gone(struct mcp_peer *peer, const struct mcp_sink *sink)
 
 bool call_has_reader(const struct call *call)
 {
-    return call->sink && !call->reader_is_gone && !call->tool->is_method;
+    return call->sink && !call->reader_is_gone && !call->tool->is_method &&
+           !(call->sink->is_gone && call->sink->is_gone(call->sink));
 }
 
 void call_note(struct call *call, const char *format, ...)

@@ -105,7 +105,7 @@ void mcp_receive(struct mcp_peer *peer, json_t *message, struct mcp_sink *sink)
     } else {
         struct batch *batch = xmalloc(sizeof *batch);
         *batch = (struct batch){
-            { batch_notify, batch_finish, sink->scope }, sink, json_array(), count + 1
+            { batch_notify, batch_finish, .scope = sink->scope }, sink, json_array(), count + 1
         };
         for (size_t i = 0; i < count; i++)
             receive_one(peer, json_array_get(message, i), &batch->sink);

@@ -110,7 +110,8 @@ static void park(struct elicitation *elicitation, json_t *form)
     struct mcp_sink *sink = call->sink;
     elicitation->tool = call->tool;
     elicitation->args = json_deep_copy(call->args);
-    elicitation->parking = (struct mcp_sink){ drop_notification, keep_result, elicitation->id };
+    elicitation->parking =
+        (struct mcp_sink){ drop_notification, keep_result, .scope = elicitation->id };
     call->sink = &elicitation->parking;
 
     json_t *result = json_pack("{s:{s:o}, s:s}", "inputRequests", INPUT_KEY, form, "requestState",

@@ -44,6 +44,8 @@ struct mcp_sink {
     /* Called exactly once. The response is NULL if none is due. */
     void (*finish)(struct mcp_sink *sink, json_t *response);
     const char *scope; /* a cancellation matches request ids only within the same scope */
+    /* Optional: whether the client has hung up, even if the loop has not seen that yet. */
+    bool (*is_gone)(const struct mcp_sink *sink);
 };
 
 /* The state of resource_notify.c. */

@@ -122,7 +122,7 @@ static void deliver(struct stdio_transport *stdio)
     json_auto_t *message = stdio->parsed;
     if (message) {
         struct stdio_request *request = xmalloc(sizeof *request);
-        *request = (struct stdio_request){ { request_notify, request_finish, "" },
+        *request = (struct stdio_request){ { request_notify, request_finish, .scope = "" },
                                            stdio,
                                            stdio->scan.bytes };
         stdio->in_flight++;

@@ -174,7 +174,7 @@ static void take_line_of_input(struct mcp_peer *peer, json_t *line)
     lengthen_strings(line);
     if (json_object_get(line, "method")) {
         struct mcp_sink *sink = xmalloc(sizeof *sink);
-        *sink = (struct mcp_sink){ on_notify, on_finish, "" };
+        *sink = (struct mcp_sink){ on_notify, on_finish, .scope = "" };
         json_set_string(line, "jsonrpc", "2.0");
         unfinished++;
         mcp_parse_arguments(peer->server, line);

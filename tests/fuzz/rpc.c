@@ -56,7 +56,7 @@ void fuzz(struct buffer input)
         if (refusal)
             check_response(refusal);
         struct exchange *exchange = xmalloc(sizeof *exchange);
-        *exchange = (struct exchange){ { NULL, finish, "" }, json_incref(message) };
+        *exchange = (struct exchange){ { .finish = finish, .scope = "" }, json_incref(message) };
         cancelling = json_is_array(message) ||
                      streq(json_get_string(message, "method", ""), "notifications/cancelled");
         mcp_receive(&peer, message, &exchange->sink);

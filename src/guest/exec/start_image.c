@@ -195,7 +195,8 @@ bool start_image_verify(const char *path)
     return false;
 }
 
-/* The image's name covers the driver, and bytecode is valid only with its source. */
+/* The image's name covers the driver, and bytecode is valid only with its source. Python also looks
+ * for three compiled forms of each __init__.py, which would not appear without that changing. */
 static bool is_irrelevant(const char *path)
 {
     static const char *const directories[] = { "/dev", "/proc", "/sys", GUEST_LOGS,
@@ -203,7 +204,9 @@ static bool is_irrelevant(const char *path)
     for (size_t i = 0; i < ARRAY_LEN(directories); i++)
         if (path_is_within(path, directories[i]))
             return true;
-    return strstr(path, "/__pycache__");
+    bool is_compiled_package =
+        starts_with(basename(path), "__init__.") && !streq(basename(path), "__init__.py");
+    return strstr(path, "/__pycache__") || (is_compiled_package && access(path, F_OK) < 0);
 }
 
 /* Python lists the workspace for every import. The driver looks for each module there by name, so

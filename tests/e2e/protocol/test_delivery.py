@@ -160,17 +160,23 @@ def test_a_cancelled_restore_is_reported_by_the_next_call(server, host):
     assert "A cancelled call took effect: Restored" in after.text
 
 
-def test_wait_on_closed_http_connection_consumes_no_output(serve, host):
-    caller = http_server.Caller(http_server.start(serve, "--no-auth"), None)
+@pytest.mark.parametrize("is_noticed", [True, False])
+def test_wait_on_closed_http_connection_consumes_no_output(serve, host, is_noticed):
+    caller = http_server.Caller(server := http_server.start(serve, "--no-auth"), None)
     caller.call("create_sandbox", name="work")
     job = caller.bash(GATE + "echo the answer", background=True, wait_s=0, sandbox_id="work")
     arguments = {"process_id": job["process_id"], "sandbox_id": "work"}
     waiting = caller.begin(
         http_server.rpc("tools/call", {"name": "wait_process", "arguments": arguments})
     )
-    waiting.getresponse().close()
+    response = waiting.getresponse()
+    if not is_noticed:  # the server will find the job's end before it finds the hang-up
+        os.kill(server.pid, signal.SIGSTOP)
+        end_job(host, job)()
+    response.close()
     waiting.close()
     end_job(host, job)()
+    os.kill(server.pid, signal.SIGCONT)
     eventually(lambda: caller.call("wait_process", **arguments)["stdout"], "the output comes", 20)
 
 
