@@ -199,14 +199,14 @@ bool start_image_verify(const char *path)
  * for three compiled forms of each __init__.py, which would not appear without that changing. */
 static bool is_irrelevant(const char *path)
 {
-    static const char *const directories[] = { "/dev", "/proc", "/sys", GUEST_LOGS,
-                                               GUEST_RUNTIME "/python" };
+    static const char *const directories[] = { "/dev", "/proc", "/sys", GUEST_LOGS };
     for (size_t i = 0; i < ARRAY_LEN(directories); i++)
         if (path_is_within(path, directories[i]))
             return true;
     bool is_compiled_package =
         starts_with(basename(path), "__init__.") && !streq(basename(path), "__init__.py");
-    return strstr(path, "/__pycache__") || (is_compiled_package && access(path, F_OK) < 0);
+    return path_is_within(path, GUEST_RUNTIME "/python") || strstr(path, "/__pycache__") ||
+           (is_compiled_package && access(path, F_OK) < 0);
 }
 
 /* Python lists the workspace for every import. The driver looks for each module there by name, so

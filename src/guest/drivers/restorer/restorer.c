@@ -255,7 +255,7 @@ static bool note_lost_mapping(const struct image_region *region)
 /* A library has several regions in a row, so the latest file stays open. */
 static long open_cached(const char *path, int flags)
 {
-    if (strncmp(path, latest_file.path, strlen(path) + 1) != 0 || flags != latest_file.flags) {
+    if (strncmp(path, latest_file.path, IMAGE_MAX_NAMES) != 0 || flags != latest_file.flags) {
         sys(close, latest_file.fd);
         latest_file =
             (struct open_file){ path, flags,
