@@ -10,6 +10,12 @@
 #define MAX_IMAGES 4 /* for each principal */
 #define MAX_AGE_MS DAY_MS
 
+#ifdef __x86_64__
+#define HAS_MEMORY_IMAGES true
+#else
+#define HAS_MEMORY_IMAGES false
+#endif
+
 static char *directory_of(const struct store *store, const char *principal)
 {
     return xasprintf("%s/" DIRECTORY "/%s", store->path, principal);
@@ -19,9 +25,10 @@ static char *directory_of(const struct store *store, const char *principal)
  * variables would hold their values. */
 bool start_images_may_use(const struct sandbox *box)
 {
-    return box->backend->capabilities.shares_parts && box->is_new && !box->is_warm &&
-           !box->was_warm && !box->metadata->image && !box->manager->options.image &&
-           !box->metadata->gpu && json_object_size(box->metadata->env) == 0;
+    return HAS_MEMORY_IMAGES && box->backend->capabilities.shares_parts && box->is_new &&
+           !box->is_warm && !box->was_warm && !box->metadata->image &&
+           !box->manager->options.image && !box->metadata->gpu &&
+           json_object_size(box->metadata->env) == 0;
 }
 
 char *start_images_directory(const struct sandbox *box)

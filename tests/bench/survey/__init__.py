@@ -3,6 +3,7 @@ input and one 100 times as large. The inputs are this machine's own Python sourc
 
 import dataclasses
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -45,7 +46,7 @@ def run_cases(setting, interface, cases):
     return [
         measure(setting, interface, case)
         for case in cases
-        if wanted in f"{interface} {case.__name__}"
+        if re.search(wanted, f"{interface} {case.__name__}")
     ]
 
 
@@ -72,7 +73,7 @@ def measure_all(rig, state):
 
 
 def bench_survey(rig):
-    """Runs on Docker under scripts/with-engine. SURVEY='stdio copy' selects some rows."""
+    """Runs on Docker under scripts/with-engine. SURVEY='stdio copy|E2B' selects rows."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as private:
         rows = measure_all(rig, f"{private}/state")
     print(HEADING, *(row for _, row in sorted(rows, reverse=True)), sep="\n")

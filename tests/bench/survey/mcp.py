@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from urllib.parse import urlsplit
 
 from rig import timed
 
@@ -208,10 +209,11 @@ def port(s, scale):
     s.bring(path := s.inputs.binary(scale))
     (s.inputs.registry.directory / (name := next(NAMES))).symlink_to(path)
     started = s.call("run_code", language="bash", code=SERVE, background=True, until="port")
-    url = s.call("expose_port", port=int(started["stdout"].split()[5]))["url"].rstrip("/")
-    curl = ["curl", "-fso", "/dev/null", "--noproxy", "*"]
+    url = s.call("expose_port", port=int(started["stdout"].split()[5]))["url"]
+    curl = ["curl", "-fsLb", "", "-o", "/dev/null", "--noproxy", "*"]
     direct = f"{s.inputs.registry.url}/{name}"
-    return lambda: s.run(*curl, f"{url}/input"), lambda: s.run(*curl, direct)
+    exposed = urlsplit(url)._replace(path="/input").geturl()
+    return lambda: s.run(*curl, exposed), lambda: s.run(*curl, direct)
 
 
 def browser(s, scale):

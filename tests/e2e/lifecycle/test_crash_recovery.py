@@ -194,4 +194,5 @@ def test_soak(serve, endurance):
     for _ in range(400 if endurance else 30):
         run_one_sandbox(server, chance)
     eventually(lambda: footprint()[0] <= descriptors, "descriptors are back where they were")
-    assert footprint()[1] <= mib + 8 and not descendants_of(server.pid)
+    assert footprint()[1] <= mib + 8
+    eventually(lambda: not descendants_of(server.pid), "no start image is being made either")
