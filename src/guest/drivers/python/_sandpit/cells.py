@@ -5,6 +5,7 @@ from __future__ import annotations
 import _ast
 import _signal as signal  # type: ignore[import]
 import builtins
+import gc
 import io
 import linecache
 import os
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 CO_COROUTINE = 0x80
 CO_FUTURE_ANNOTATIONS = 0x1000000
 MAX_TITLE = 60
+LONG_CELL = 16 << 10
 NOTHING = compile("", "", "exec", dont_inherit=True)
 
 # Maps a class's id to the name of the cell that defined it.
@@ -182,7 +184,15 @@ class Interpreter:
         return event_loop.run(code, vars(self.main))
 
     def evaluate(self, source: bytes, name: str) -> str | None:
-        body, last = self.compile_cell(source, name)
+        # Garbage collections would make a long cell's time grow faster than its size.
+        pauses_collector = len(source) > LONG_CELL and gc.isenabled()
+        try:
+            if pauses_collector:
+                gc.disable()
+            body, last = self.compile_cell(source, name)
+        finally:
+            if pauses_collector:
+                gc.enable()
         self.execute(body)
         value = self.execute(last) if last else None
         if value is None:
