@@ -30,7 +30,10 @@ def begin(s, path=None):
 def command(s, scale):
     """`commands.run`, beside `bash -lc`."""
     text = begin(s, s.inputs.text(scale))
-    return lambda: s.sdk.time("run", "cat input"), lambda: s.run("bash", "-lc", f"cat {text}")
+    env = {"HOME": str(s.rig.share)}  # without the user's own profile
+    return lambda: s.sdk.time("run", "cat input"), lambda: s.run(
+        "bash", "-lc", f"cat {text}", env=env
+    )
 
 
 def cell(s, scale):
