@@ -31,9 +31,8 @@ def command(s, scale):
     """`commands.run`, beside `bash -lc`."""
     text = begin(s, s.inputs.text(scale))
     env = {"HOME": str(s.rig.share)}  # without the user's own profile
-    return lambda: s.sdk.time("run", "cat input"), lambda: s.run(
-        "bash", "-lc", f"cat {text}", env=env
-    )
+    peer = ["bash", "-lc", f"cat {text}"]
+    return lambda: s.sdk.time("run", "cat input"), lambda: s.run(*peer, env=env)
 
 
 def cell(s, scale):

@@ -128,7 +128,8 @@ def test_fork_bomb_is_reported_and_can_be_killed(limited):
     started = server.bash(bomb(word), background=True, until="fork: retry")
     assert started["status"] == "running" and "48 processes" in started.text
     assert server.output("/bin/echo well", sandbox_id=server.neighbour) == "well\n"
-    assert 40 <= len(pids_with(word)) <= 48
+    eventually(lambda: len(pids_with(word)) >= 40, "the retried forks have filled the limit")
+    assert len(pids_with(word)) <= 48
     server.call("kill", process_id=started["process_id"])
     assert not pids_with(word)
     assert_both_sandboxes_work(server)
