@@ -333,7 +333,9 @@ def forget_event_loop() -> list[str]:
 def flush_appends(writer: io.BufferedIOBase, detached: Detached) -> None:
     """Empties the writer's buffer, and appends its data unless the original has already done so."""
     path = f"/proc/self/fd/{detached.fd}"
-    with open(os.memfd_create("unwritten"), "w+b") as unwritten, open(path, "a+b") as file:
+    with control.LibraryImports():  # only now, to keep it out of start images
+        import tempfile
+    with tempfile.TemporaryFile(dir=control.DIRECTORY) as unwritten, open(path, "a+b") as file:
         handle = os.dup(detached.fd)
         detached.become(os.dup(unwritten.fileno()))
         try:
