@@ -3,7 +3,7 @@
 #include "helper/git/clone.h"
 #include "helper/jail.h"
 #include "helper/jobs.h"
-#include "helper/sending.h"
+#include "helper/tree_sender.h"
 #include "os/confine.h"
 #include "os/fd.h"
 
@@ -31,7 +31,7 @@ static int prepare_to_clone(const json_t *job, const struct git_source *source, 
 
 json_t *copy_clone(const json_t *job)
 {
-    struct packer *packer = sending_start(job);
+    struct packer *packer = tree_sender_start(job);
     struct git_source source;
     struct clone clone = { .scratch = json_get_string(job, "scratch", ""),
                            .shares = json_object_get(job, "shares"),
@@ -40,5 +40,5 @@ json_t *copy_clone(const json_t *job)
     if (git_source_parse(json_get_string(job, "repo", ""), &source, &packer->err) == 0 &&
         prepare_to_clone(job, &source, &packer->err) == 0)
         clone_run(&clone, &source, json_get_string(job, "ref", NULL));
-    return sending_finish(packer, clone.report);
+    return tree_sender_finish(packer, clone.report);
 }

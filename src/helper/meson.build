@@ -5,7 +5,7 @@ helper_sources += files(
   'main.c',
   'pictures.c',
   'project.c',
-  'sending.c',
+  'tree_sender.c',
   'zip.c',
 )
 

@@ -242,7 +242,7 @@ struct sandbox *manager_create(struct manager *manager, const char *principal,
     struct sandbox_dir dir;
     if (store_create(&manager->store, settings, &dir, err) < 0)
         return NULL;
-    struct sandbox *box = sandbox_prepare_new(manager, backend, &dir, &choice);
+    struct sandbox *box = sandbox_prepare(manager, backend, &dir, ORIGIN_NEW, &choice);
     maker_launch_when_ready(box);
     return box;
 }

@@ -259,10 +259,11 @@ static struct sandbox *prepare(struct manager *manager, const struct backend *ba
     return box;
 }
 
-struct sandbox *sandbox_prepare_new(struct manager *manager, const struct backend *backend,
-                                    struct sandbox_dir *dir, struct backend_choice *choice)
+struct sandbox *sandbox_prepare(struct manager *manager, const struct backend *backend,
+                                struct sandbox_dir *dir, enum origin origin,
+                                struct backend_choice *choice)
 {
-    struct sandbox *box = prepare(manager, backend, dir, ORIGIN_NEW, *choice);
+    struct sandbox *box = prepare(manager, backend, dir, origin, *choice);
     choice->skipped = NULL;
     return box;
 }
@@ -271,8 +272,7 @@ struct sandbox *sandbox_start(struct manager *manager, const struct backend *bac
                               struct sandbox_dir *dir, enum origin origin,
                               struct backend_choice *choice)
 {
-    struct sandbox *box = prepare(manager, backend, dir, origin, *choice);
-    choice->skipped = NULL;
+    struct sandbox *box = sandbox_prepare(manager, backend, dir, origin, choice);
     launch_start(box);
     return box;
 }

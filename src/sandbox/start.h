@@ -30,9 +30,10 @@ int sandbox_claim(struct sandbox *warm, struct sandbox_metadata *metadata, struc
 void sandbox_begin_filling(struct sandbox *box);
 void sandbox_end_filling(struct sandbox *box, const struct error *err);
 
-/* As sandbox_start for ORIGIN_NEW, but the caller calls launch_start. */
-struct sandbox *sandbox_prepare_new(struct manager *manager, const struct backend *backend,
-                                    struct sandbox_dir *dir, struct backend_choice *choice);
+/* As sandbox_start, but the caller calls launch_start. */
+struct sandbox *sandbox_prepare(struct manager *manager, const struct backend *backend,
+                                struct sandbox_dir *dir, enum origin origin,
+                                struct backend_choice *choice);
 
 /* Starts a sandbox for the server's own work, in a directory from store_create_warm. Like one of
  * the warm pool, it has no record, and counts toward no limit. */

@@ -43,10 +43,7 @@ char *start_images_directory(const struct sandbox *box)
 static void remove_if_old(const struct store *store, const char *principal, const char *name)
 {
     auto_free char *path = xasprintf(DIRECTORY "/%s/%s", principal, name);
-    struct stat status;
-    if (fstatat(store->root, path, &status, 0) == 0 &&
-        ms_since(timespec_to_ms(status.st_mtim)) > MAX_AGE_MS)
-        unlinkat(store->root, path, 0);
+    store_remove_if_older(store, path, MAX_AGE_MS);
 }
 
 void start_images_sweep(const struct store *store)

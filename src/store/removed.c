@@ -42,10 +42,7 @@ bool removed_forget(const struct store *store, const char *principal, const char
 static void forget_if_old(const struct store *store, const char *principal, const char *name)
 {
     auto_free char *path = path_of(principal, name);
-    struct stat status;
-    if (fstatat(store->root, path, &status, 0) == 0 &&
-        ms_since(timespec_to_ms(status.st_mtim)) > KEPT_MS)
-        unlinkat(store->root, path, 0);
+    store_remove_if_older(store, path, KEPT_MS);
 }
 
 void removed_prune(const struct store *store)

@@ -253,6 +253,14 @@ void store_discard_directory(const struct store *store, const char *path)
         tree_remove(store->root, path, NULL);
 }
 
+void store_remove_if_older(const struct store *store, const char *path, uint64_t age_ms)
+{
+    struct stat status;
+    if (fstatat(store->root, path, &status, 0) == 0 &&
+        ms_since(timespec_to_ms(status.st_mtim)) > age_ms)
+        unlinkat(store->root, path, 0);
+}
+
 void store_for_each_owned(const struct store *store, const char *directory,
                           void (*visit)(const struct store *store, const char *principal,
                                         const char *name))

@@ -144,3 +144,6 @@ void store_discard_scratch(const struct store *store, const char *id);
  * stays behind, to show that its files expired. */
 bool store_expire(const struct store *store, const char *id,
                   bool (*is_due)(const char *id, void *ctx), void *ctx);
+
+/* Removes a file in the state directory if it was last modified longer ago than that. */
+void store_remove_if_older(const struct store *store, const char *path, uint64_t age_ms);

@@ -1,6 +1,6 @@
 #include "helper/jail.h"
 #include "helper/light/jobs.h"
-#include "helper/sending.h"
+#include "helper/tree_sender.h"
 #include "os/fd.h"
 
 static int open_source(const char *path, struct error *err)
@@ -24,11 +24,11 @@ static int open_source(const char *path, struct error *err)
 
 json_t *copy_in(const json_t *job)
 {
-    struct packer *packer = sending_start(job);
+    struct packer *packer = tree_sender_start(job);
     if (jail_enter(json_object_get(job, "shares"), NULL, NULL, &packer->err) == 0) {
         int fd = open_source(json_get_string(job, "path", ""), &packer->err);
         if (fd >= 0)
             pack_opened(packer, fd);
     }
-    return sending_finish(packer, NULL);
+    return tree_sender_finish(packer, NULL);
 }

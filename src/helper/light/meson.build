@@ -2,7 +2,7 @@
 light_helper = executable(
   'sandpit-light-helper',
   '../jail.c',
-  '../sending.c',
+  '../tree_sender.c',
   'copy_in.c',
   'main.c',
   'snapshots.c',

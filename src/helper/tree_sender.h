@@ -4,8 +4,8 @@
 #include "archive/pack.h"
 #include "base/json.h"
 
-struct packer *sending_start(const json_t *job);
+struct packer *tree_sender_start(const json_t *job);
 
 /* Ends the stream, reads the guest's report, and returns the job's. Takes `report`, which describes
  * a clone or is NULL. */
-json_t *sending_finish(struct packer *packer, json_t *report);
+json_t *tree_sender_finish(struct packer *packer, json_t *report);

@@ -1,10 +1,10 @@
-#include "helper/sending.h"
+#include "helper/tree_sender.h"
 
 #include "archive/unpack.h"
 #include "os/fd.h"
 #include "wire/helper_control.h"
 
-struct packer *sending_start(const json_t *job)
+struct packer *tree_sender_start(const json_t *job)
 {
     static struct packer packer; /* a helper process runs only one job */
     pack_start(&packer, HELPER_TUNNEL_FD, json_get_count(job, "limit", 0));
@@ -14,7 +14,7 @@ struct packer *sending_start(const json_t *job)
 
 /* Our own error takes precedence, unless the guest
  * caused it by failing first. */
-json_t *sending_finish(struct packer *packer, json_t *report)
+json_t *tree_sender_finish(struct packer *packer, json_t *report)
 {
     bool was_cut_off = ferror(packer->out);
     pack_finish(packer);
